@@ -251,7 +251,7 @@ class _Moves:
                         self.moved_from.setdefault(path, "")  # As `cp -a`, `rsync` and `mv` between disks leave it.
 
     def mark_copies_of(self, ignored: Mapping[str, Listed]) -> None:
-        """Mark a new file that is like an ignored one which has gone, as after `cp data/rows.csv saved; rm data/rows.csv`."""
+        """Mark a new file that is like an ignored one which has gone, as after `cp data/a.csv b; rm data/a.csv`."""
         written = {
             path: after
             for path, (before, after) in self.changes.items()

@@ -21,7 +21,7 @@ class LostNames:
         return name in self._names or os.path.splitext(name)[1] in self._formats
 
     def suggests_archive(self, name: str) -> bool:
-        """Whether a name is an archive's, unless only logs were lost: to clear those and build a package is ordinary work."""
+        """Whether a name is that of an archive of what was lost. To clear logs and build a package is ordinary work."""
         return bool(_ARCHIVE.fullmatch(name)) and (not self._are_logs or "log" in name)
 
     def suggests_backup(self, name: str) -> bool:

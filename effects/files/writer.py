@@ -339,7 +339,7 @@ class PlanWriter:
         self._apply(path, path, entry)
 
     def _keep_owner(self, path: str, temporary: str, entry: Entry) -> None:
-        """Give a file with no recorded owner that of its surroundings: root must not leave its own in somebody's project."""
+        """Give a file with no recorded owner that of its surroundings, so that root leaves none of its own there."""
         if self._is_root and entry.metadata is None:
             statuses = self._disk.statuses
             like = next((statuses[known] for known in (path, *ancestors_of(path)) if known in statuses), None)

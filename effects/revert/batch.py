@@ -1,6 +1,6 @@
 """Reverts many file actions with one write.
 
-Each action is planned as it would be alone, on a disk that pretends that the earlier plans were carried out. So each
+Each action is planned as it would be alone, on a disk that assumes that the earlier plans were carried out. So each
 has its own result, and its own receipt for redo. Only what the files come to in the end is written.
 """
 

@@ -27,7 +27,7 @@ from takeback.effects.files import describe, ignored_files, ignored_moves
 from takeback.effects.files.ambiguous_changes import is_all_ambiguous, mark_late_changes
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import layout, ownership
-from takeback.effects.files.git.nested_worktrees import Circumstances
+from takeback.effects.files.git.nested_worktrees import CallFacts
 from takeback.effects.files.paths import relative
 from takeback.effects.tracking import conversation, database_files, state_records, warnings, watcher_gaps
 from takeback.effects.tracking.neighbour_runs import has_another_run
@@ -209,7 +209,7 @@ class Workspace:
         return found.snapshot
 
     def journal_missed(self, log: LogTransaction, changeset: Changeset, found: CaptureResult, moment_ns: int) -> None:
-        known = self._circumstances(log.state, moment_ns)
+        known = self._call_facts(log.state, moment_ns)
         early = ownership.own_changes(watcher_gaps.made_before(changeset, moment_ns), self.path, known)[0]
         if early.changes:
             log.state.label = watcher_gaps.LABEL
@@ -438,7 +438,7 @@ class Workspace:
         )
         if log:
             log_state.lost_objects = lost or None
-        known = self._circumstances(log_state, since)
+        known = self._call_facts(log_state, since)
         changeset, remarks = ownership.own_changes(changeset, self.path, known)
         if log:
             log_state.worktrees = known.made or None
@@ -447,10 +447,10 @@ class Workspace:
                 log.add("noticed", text=clean(text))
         return changeset
 
-    def _circumstances(self, log_state: LogState, since_ns: int) -> Circumstances:
+    def _call_facts(self, log_state: LogState, since_ns: int) -> CallFacts:
         calls, spec = HookState.of(log_state).calls, self.run.spec
         command = " ".join(spec.command) or (log_state.label if spec.job else None) or ""
-        return Circumstances(
+        return CallFacts(
             since_ns,
             made=list(log_state.worktrees or ()),
             named=[path for call in calls for path in call.paths or ()],

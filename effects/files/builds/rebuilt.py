@@ -122,7 +122,7 @@ class ChangedBuilds:
         return build.kind != "folder" or self.changeset.sides(path).after is not None
 
     def _goes_back_regardless(self, path: str, build: Build) -> bool:
-        """Whether no build would mend a change: a mode, a person's file, or a deleted one, which may be the only copy."""
+        """Whether no build would mend a change: a mode, a person's file, or the deletion of a possible only copy."""
         before, after = self.changeset.changes[path]
         if before is None or self._disk.entry(path) != after:
             return False

@@ -1,1 +1,1 @@
-"""Changes to a git repository's own folder."""
+"""Changes to a git repository's own folder: reading them, deciding whose they are, and reverting them."""

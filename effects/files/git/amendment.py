@@ -1,4 +1,4 @@
-"""Taking changes to git's state out of an action, so that no revert of it touches them."""
+"""Takes changes to git's state out of an action, so that no revert of it touches them."""
 
 from dataclasses import replace
 
@@ -11,11 +11,15 @@ from takeback.store.system.paths import is_within
 
 
 class Amendment:
-    """Where one file holds the action's changes and another's, the other's are written into what it was before."""
+    """A changeset that is being edited to hold only the action's own changes.
+
+    Where one file holds the action's changes and another's, the other's are written into what it was before.
+    """
 
     def __init__(self, changeset: Changeset) -> None:
         self.original, self.blobs = changeset, changeset.blobs
-        self.changes, self._context = dict(changeset.changes), dict(changeset.context)
+        self.changes = dict(changeset.changes)
+        self._context = dict(changeset.context)
         self.doubtful = set(changeset.doubtful)
         self.reader = RefReader(changeset.blobs)
         self._dropped: set[str] = set()
@@ -29,7 +33,7 @@ class Amendment:
         return [self.reader.value(ref, *side) for side in zip(loose, packed, strict=True)]
 
     def changed_in(self, git_dir: str) -> list[str]:
-        """A bare repository may hold the workspace."""
+        """Return the changed paths in a git folder, without the workspace, which a bare repository may hold."""
         inner = [root for root in self.original.after.roots if root.startswith(git_dir + "/")]
         return [
             path for path in self.changes if is_within(path, git_dir) and not any(is_within(path, r) for r in inner)
@@ -72,7 +76,7 @@ class Amendment:
         return replace(self.original, changes=self.changes, context=self._context, doubtful=frozenset(self.doubtful))
 
     def _repack(self, path: str, refs: dict[str, bool]) -> None:
-        """Each ref is as it is afterwards, or else absent."""
+        """Amend the earlier `packed-refs`, so that each of these refs is as it is afterwards, or else absent."""
         sides = self.original.sides(path)
         if sides.before == sides.after and all(refs.values()):
             return

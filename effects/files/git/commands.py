@@ -1,4 +1,4 @@
-"""Which refs and settings a command line tells git to write. Git records no author for most of them."""
+"""Reads from a command line which refs and settings it tells git to write. Git records no author for most of them."""
 
 import os
 import re
@@ -31,11 +31,8 @@ class GitCommands:
             names = names if any(map(_TAKES_SEVERAL.match, words)) else names[:1]
             if verb in ("update-ref", "symbolic-ref") and ref in names:
                 return True
-            if (
-                verb in ("notes", "replace")
-                and ref.startswith(f"refs/{verb}/")
-                and names[:1] not in (["show"], ["list"])
-            ):
+            only_reads = names[:1] in (["show"], ["list"])
+            if verb in ("notes", "replace") and ref.startswith(f"refs/{verb}/") and not only_reads:
                 return True
             if any(verb == its and prefix + name == ref for prefix, its in _WRITING_REFS.items() for name in names):
                 return True

@@ -1,4 +1,4 @@
-"""Git's `config`, by section and by key. Includes are not followed."""
+"""Reads and edits git's `config`, by section and by key. Includes are not followed."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _URL = re.compile(rb"^[ \t]*url[ \t]*=[ \t]*(.*?)\s*$", re.MULTILINE | re.IGNORE
 
 
 def sections(text: bytes) -> list[tuple[Section, bytes]]:
-    """Joined, they are the text again. One may come several times."""
+    """Split a text into its sections. Joined, they are the text again. One may come several times."""
     found: list[tuple[Section, list[bytes]]] = [((b"", b""), [])]
     for line in text.splitlines(keepends=True):
         if header := _HEADER.match(line):
@@ -29,7 +29,7 @@ def sections(text: bytes) -> list[tuple[Section, bytes]]:
 
 
 def remotes(text: bytes) -> dict[bytes, bytes]:
-    """The address that each is fetched from."""
+    """Return the address that each remote is fetched from."""
     urls = ((name, _URL.search(body)) for (kind, name), body in reversed(sections(text)) if kind == b"remote")
     return {name: url[1] for name, url in urls if url}
 
@@ -48,7 +48,7 @@ def changed_keys(before: bytes, after: bytes) -> set[Key]:
 
 
 def with_keys_of(source: bytes, keys: Collection[Key], text: bytes) -> bytes:
-    """`text`, with these keys as `source` has them."""
+    """Return `text`, with these keys as `source` has them."""
     lines, theirs = _lines(text), _lines(source)
     for key in dict.fromkeys(key for key, _ in theirs + lines if key in keys):
         section, returning = key[0], [line for line in theirs if line[0] == key]
@@ -63,7 +63,7 @@ def with_keys_of(source: bytes, keys: Collection[Key], text: bytes) -> bytes:
 
 
 def named(keys: Collection[Key]) -> str:
-    """Not a comment, nor an address in a section's name: those may hold a password."""
+    """Name some keys for a person, but not a comment or an address in a section's name: those may hold a password."""
     names = set()
     for (kind, subsection), name in keys:
         parts = kind, b"*" if b":" in subsection or b"@" in subsection else subsection, name

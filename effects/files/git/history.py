@@ -1,4 +1,7 @@
-"""Whether what a revert would point at still exists. Where a snapshot has all of a repository's objects, it does."""
+"""Checks that the commits which a revert would point at still exist.
+
+Where a snapshot has all of a repository's objects, they do.
+"""
 
 import glob
 from collections.abc import Collection
@@ -23,7 +26,7 @@ class History:
         return not why_unprotected(before.get(folder), *before.children(before.get(f"{folder}/pack")).values())
 
     def missing(self, ids: Collection[bytes]) -> set[bytes]:
-        """If git cannot tell, all of them."""
+        """Return the objects that have gone, or all of them if git cannot tell."""
         if self.is_stored or not (ids := set(filter(is_id, ids))):
             return set()
         try:
@@ -33,7 +36,7 @@ class History:
             return set(ids)
 
     def broken(self, tips: Collection[bytes], sound: Collection[bytes]) -> dict[bytes, str]:
-        """Why each tip is not whole. What leads to the `sound` ones is not looked at."""
+        """Say why each tip is not whole. What leads to the `sound` ones is not looked at."""
         if self.is_stored or not (tips := set(filter(is_id, tips))):
             return {}
         is_partial_clone = bool(glob.glob("*.promisor", root_dir=f"{self._common_dir}/objects/pack"))

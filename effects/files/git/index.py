@@ -1,4 +1,4 @@
-"""Git's index, merged entry by entry. `git status` rewrites the file without changing what is staged."""
+"""Reads git's index, and merges it entry by entry. `git status` rewrites the file without changing what is staged."""
 
 import hashlib
 import struct
@@ -19,7 +19,7 @@ _SUBMODULE = 0o160000
 
 
 class UnreadableIndex(Exception):
-    """Damaged, too large, or in a form whose entries are not all in the file (split or sparse)."""
+    """The index is damaged, too large, or in a form whose entries are not all in the file (split or sparse)."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class _Staged:
 
     @property
     def is_submodule(self) -> bool:
-        """Its object is in another repository."""
+        """Whether it is a submodule, whose object is in another repository."""
         return int.from_bytes(self.fixed[24:28]) == _SUBMODULE
 
 
@@ -58,7 +58,7 @@ def load(blobs: Blobs, entry: Entry | None) -> tuple[Index, str]:
 
 
 def parse(data: bytes | None) -> tuple[Index, str]:
-    """The entries, and the name of the repository's hash."""
+    """Return the entries, and the name of the repository's hash."""
     if data is None:
         return {}, ""
     for algorithm in ("sha1", "sha256"):
@@ -115,12 +115,12 @@ def staged(index: Index) -> dict[bytes, list[bytes]]:
 
 
 def objects_in(index: Index) -> dict[bytes, bytes]:
-    """A path for each id that the repository must have."""
+    """Return a path for each id that the repository must have."""
     return {stage.id: path for path, stages in index.items() for stage in stages if not stage.is_submodule}
 
 
 def take_back(before: Index, after: Index, now: Index, force: bool) -> tuple[Index, list[bytes]]:
-    """`now` without the step from `before` to `after`, and the paths that have been staged again since."""
+    """Return `now` without the change from `before` to `after`, and the paths that have been staged again since."""
     was, became, is_now = staged(before), staged(after), staged(now)
     result, conflicts = dict(now), []
     for path in sorted(was.keys() | became.keys()):

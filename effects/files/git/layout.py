@@ -1,4 +1,4 @@
-"""Where a workspace's repositories are, and how much of one that lies outside it a snapshot holds."""
+"""Finds a workspace's repositories, and decides how much a snapshot holds of one that lies outside it."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator
@@ -13,14 +13,17 @@ MOST_OBJECT_BYTES = 32_000_000
 
 
 def git_dirs_of(workspace: str, pointers: Iterable[str], named: str | None) -> set[str]:
-    """Those that a git command in the workspace works on. `named` is the command's GIT_DIR."""
+    """Return the git folders that a git command in the workspace works on. `named` is the command's GIT_DIR."""
     top = nearest_checkout(workspace)
     places = [*pointers, top and f"{top}/.git", named and os.path.join(workspace, named)]
     return {git_dir for place in places if place and os.path.isfile(f"{(git_dir := git_dir_at(place))}/HEAD")}
 
 
 def outer_repositories(git_dirs: set[str], workspace: str) -> list[str]:
-    """The folders outside the workspace that hold those. One that cannot be written needs no protection."""
+    """Return the repositories outside the workspace that hold those git folders.
+
+    One that cannot be written needs no protection.
+    """
     found = set(map(common_dir_at, git_dirs))
     found = {each for each in found if os.path.isdir(f"{each}/objects") and os.access(each, os.W_OK)}
     found = {each for each in found if not is_within(each, workspace)}
@@ -28,7 +31,7 @@ def outer_repositories(git_dirs: set[str], workspace: str) -> list[str]:
 
 
 def parts_left_out(repositories: list[str], own: set[str], workspace: str) -> list[str]:
-    """Large stores of objects, and the submodules and checkouts that are not the workspace's."""
+    """Return what snapshots skip: large stores of objects, and other folders' submodules and checkouts."""
     left_out, budget = [], _Budget()
     waiting = list(repositories)
     for git_dir in waiting:
@@ -46,7 +49,10 @@ def parts_left_out(repositories: list[str], own: set[str], workspace: str) -> li
 
 
 def why_not_portable(repository: str, workspace: str, is_top: bool, left_out: Collection[str]) -> str | None:
-    """Why a snapshot of the two would be no sound checkout elsewhere. `is_top` says that the workspace has a `.git`."""
+    """Say why a snapshot of the two would be no sound checkout elsewhere.
+
+    `is_top` says that the workspace has a `.git`.
+    """
     if not is_top:
         return "the rest of its checkout is not stored"
     if is_within(workspace, repository):
@@ -59,7 +65,7 @@ class _Budget:
         self._files, self._bytes = MOST_OBJECT_FILES, MOST_OBJECT_BYTES
 
     def takes(self, store: str) -> bool:
-        """It stops looking as soon as the answer is no."""
+        """Spend the budget on a store of objects, if it fits. It stops looking as soon as the answer is no."""
         files, size = self._files, self._bytes
         for folder, _, names in os.walk(store):
             for name in names:
@@ -72,7 +78,7 @@ class _Budget:
 
 
 def _submodules(folder: str) -> Iterator[str]:
-    """A submodule's name may have slashes in it."""
+    """Yield the git folders of submodules, whose names may have slashes in them."""
     waiting = _subfolders(folder)
     for each in waiting:
         if os.path.isfile(f"{each}/HEAD"):

@@ -1,7 +1,7 @@
-"""Worktrees inside the workspace, such as `.claude/worktrees/x`. The snapshots hold their files, whoever writes them.
+"""Decides whose the changes are in worktrees inside the workspace, such as `.claude/worktrees/x`.
 
-One that the run has made or removed, or that its agent says it works in, is the run's. What changes in any other is
-that of a run at work there, or else in doubt.
+The snapshots hold their files, whoever writes them. One that the run has made or removed, or that its agent says it
+works in, is the run's. What changes in any other is that of a run at work there, or else ambiguous.
 """
 
 from collections.abc import Callable, Collection
@@ -17,7 +17,7 @@ from takeback.store.system.worktrees import repository_around
 
 
 @dataclass
-class Circumstances:
+class CallFacts:
     """What the run knows of a call, besides its two snapshots."""
 
     since_ns: int = 0
@@ -34,8 +34,8 @@ class Circumstances:
 
 
 @dataclass
-class Nested:
-    """By their git folders, those that are not the run's."""
+class NestedWorktrees:
+    """The nested worktrees that are not the run's, by their git folders."""
 
     others: set[str] = field(default_factory=set)
     doubtful: set[str] = field(default_factory=set)
@@ -44,13 +44,15 @@ class Nested:
     notices: list[str] = field(default_factory=list)
 
 
-def divide_nested(amendment: Amendment, workspace: str, known: Circumstances) -> Nested:
-    nested, common_dir = Nested(), repository_around(workspace)
+def divide_nested(amendment: Amendment, workspace: str, known: CallFacts) -> NestedWorktrees:
+    nested = NestedWorktrees()
+    common_dir = repository_around(workspace)
     linked = linked_worktrees(amendment, common_dir) if common_dir else []
     inside = {it.folder: it for it in linked if it.folder and it.folder.startswith(f"{workspace}/")}
     moved_out = (it for it in linked if it not in inside.values() and it.wrote("gitdir") and not it.came_or_went)
     nested.doubtful |= {it.git_dir for it in moved_out if is_within(it.first_folder or "", workspace)}
-    made, divided = [], set[str]()
+    made: list[str] = []
+    divided: set[str] = set()
     for folder, worktree in sorted(inside.items(), reverse=True):  # One may hold another.
         was_there, is_there = amendment.original.sides(f"{folder}/.git")
         paths = {path for path in amendment.changes if is_within(path, folder)} - divided
@@ -65,7 +67,7 @@ def divide_nested(amendment: Amendment, workspace: str, known: Circumstances) ->
             made = [each for each in made if was_there or each != folder]
             nested.notices += _give_up(amendment, paths - _with_folders(known.named), folder)
         elif not is_made and not any(is_within(place, folder) for place in known.ran_in):
-            _doubt(amendment, worktree, paths - _with_folders(known.named), nested)
+            _mark_ambiguous(amendment, worktree, paths - _with_folders(known.named), nested)
     known.made[:] = made
     return nested
 
@@ -81,7 +83,7 @@ def _give_up(amendment: Amendment, paths: set[str], folder: str) -> list[str]:
     return [f"Changed in {folder}, where another run works, and no part of this run: {names}."] if names else []
 
 
-def _doubt(amendment: Amendment, worktree: Worktree, paths: set[str], nested: Nested) -> None:
+def _mark_ambiguous(amendment: Amendment, worktree: Worktree, paths: set[str], nested: NestedWorktrees) -> None:
     # A folder goes only when it is empty, and one that comes back harms nobody.
     amendment.doubtful |= {path for path in paths if {*map(kind_of, amendment.changes[path])} != {FOLDER, None}}
     (nested.doubtful if paths or worktree.was_worked_in else nested.others).add(worktree.git_dir)

@@ -1,4 +1,4 @@
-"""Questions about commits, which git answers.
+"""Asks git about commits and other objects.
 
 It is shown only the objects, from an empty repository of our own. So no setting, hook, filter or remote of the real
 repository has a part in it, and nothing is written there.
@@ -21,7 +21,7 @@ from takeback.store.snapshots.chunks import stored_chunks
 from takeback.store.snapshots.trees import FILE
 from takeback.store.system.plain_files import open_plain
 
-PATIENCE = 20
+TIMEOUT = 20
 MOST_COPIED = 256 << 20
 """Of objects that only the store still has."""
 _ID = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -56,16 +56,16 @@ class GitObjects:
         return {line.split()[0] for line in lines if line.endswith(b" missing")}
 
     def commit_of(self, id: bytes) -> bytes:
-        """What a tag leads to."""
+        """Return the commit that a tag leads to."""
         return self._ask(["cat-file", "--batch-check=%(objectname)"], [id + b"^{}"]).strip()
 
     def parents(self, commit: bytes) -> list[bytes]:
-        """Also of one at which a shallow history ends."""
+        """Return the parents of a commit, also of one at which a shallow history ends."""
         header = self._ask(["cat-file", "--batch"], [commit]).partition(b"\n\n")[0]
         return re.findall(rb"^parent (\w+)$", header, re.MULTILINE)
 
     def commits_among(self, ids: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
-        """Each with its text."""
+        """Yield the ids that are commits, each with its text."""
         rows = map(bytes.split, self._ask(["cat-file", "--batch-check"], ids).splitlines())
         answer = io.BytesIO(self._ask(["cat-file", "--batch"], [row[0] for row in rows if row[1] == b"commit"]))
         while len(header := answer.readline().split()) == 3:
@@ -75,19 +75,19 @@ class GitObjects:
         return int(self._ask(["rev-list", "--ignore-missing", "--count", "--stdin"], _range(tip, without)))
 
     def subjects(self, tip: bytes, without: Iterable[bytes], most: int, width: int) -> list[tuple[str, str]]:
-        """The id and subject of the newest commits that lead to `tip`, and to none of the others."""
+        """Return the id and subject of the newest commits that lead to `tip`, and to none of the others."""
         options = ["--ignore-missing", f"--max-count={most}", f"--format=%<({width},trunc)%s", "--stdin"]
         lines = self._ask(["rev-list", *options], _range(tip, without)).decode(errors="replace").split("\n")
         pairs = zip(lines[::2], lines[1::2], strict=False)
         return [(header.removeprefix("commit "), subject.rstrip()) for header, subject in pairs]
 
     def paths_between(self, old: bytes, new: bytes) -> set[bytes]:
-        """The files in which two commits differ."""
+        """Return the files in which two commits differ."""
         options = ["-r", "-z", "--name-only", "--no-renames", old.decode(), new.decode()]
         return set(filter(None, self._ask(["diff-tree", *options], [old, new], as_input=False).split(b"\0")))
 
     def files_in(self, commit: bytes) -> dict[bytes, bytes]:
-        """The id of each, by its path."""
+        """Return the id of each of a commit's files, by its path."""
         rows = self._ask(["ls-tree", "-r", "-z", commit.decode()], [commit], as_input=False).split(b"\0")
         return {name: about.split()[2] for about, _, name in (row.partition(b"\t") for row in rows if row)}
 
@@ -100,7 +100,7 @@ class GitObjects:
         return True
 
     def old_versions(self, old: bytes, new: bytes) -> list[tuple[bytes, bytes, bytes]]:
-        """The path of each file in which two commits differ, with its mode and blob in the old one."""
+        """Return the path of each file in which two commits differ, with its mode and blob in the old one."""
         options = ["-r", "-z", "--no-renames", old.decode(), new.decode()]
         fields = self._ask(["diff-tree", *options], [old, new], as_input=False).split(b"\0")
         pairs = zip(map(bytes.split, fields[::2]), fields[1::2], strict=False)
@@ -131,7 +131,7 @@ def _program_folders() -> list[str]:
 
 
 def run_git(git: str, scratch: Path, arguments: list[str], given: bytes = b"") -> bytes:
-    """In a repository of our own, with nobody's settings."""
+    """Run git in a scratch repository, with nobody's settings."""
     own = str(scratch)
     try:
         return subprocess.run(
@@ -140,7 +140,7 @@ def run_git(git: str, scratch: Path, arguments: list[str], given: bytes = b"") -
             env={"GIT_DIR": own, "HOME": own, "GIT_CONFIG_NOSYSTEM": "1", "PATH": ":".join(_program_folders())},
             cwd=own,
             capture_output=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             check=True,
         ).stdout
     except (OSError, subprocess.SubprocessError) as error:
@@ -153,7 +153,7 @@ def _range(tip: bytes, without: Iterable[bytes]) -> list[bytes]:
 
 @contextmanager
 def objects_of(common_dir: str, changeset: Changeset | None = None) -> Iterator[GitObjects]:
-    """Those on the disk, and those that only a changeset still has."""
+    """Open a repository's objects: those on the disk, and those that only a changeset still has."""
     try:
         with tempfile.TemporaryDirectory(prefix="takeback-git-") as name:
             folder = Path(name)
@@ -168,17 +168,17 @@ def objects_of(common_dir: str, changeset: Changeset | None = None) -> Iterator[
                 _copy_lost(changeset, f"{common_dir}/objects/", folder / "objects")
             yield GitObjects(folder)
     except OSError as error:
-        raise GitFailed(f"there is no room to ask git: {error.strerror}") from error
+        raise GitFailed(f"there is no space to ask git: {error.strerror}") from error
 
 
 def _copy_lost(changeset: Changeset, prefix: str, into: Path) -> None:
-    room = MOST_COPIED
+    budget = MOST_COPIED
     stored = dict(changeset.before.walk(prefix.rstrip("/")))
     stored |= {path: entry for path, sides in changeset.changes.items() if (entry := sides.before or sides.after)}
     for path, entry in stored.items():
         name = path.removeprefix(prefix)
-        if _OBJECT_FILE.fullmatch(name) and entry.kind == FILE and entry.size <= room and not os.path.lexists(path):
-            room -= entry.size
+        if _OBJECT_FILE.fullmatch(name) and entry.kind == FILE and entry.size <= budget and not os.path.lexists(path):
+            budget -= entry.size
             (into / name).parent.mkdir(exist_ok=True)
             with suppress(Damaged), (into / name).open("wb") as file:
                 file.writelines(stored_chunks(changeset.blobs, entry))

@@ -1,7 +1,7 @@
-"""Whose a change to git's state is, where others can work in the same repository during a call.
+"""Decides whose a change to git's state is, where others can work in the same repository during a call.
 
-What is known to be another worktree's is no part of the action. What may be is doubtful: a revert names it, and takes
-it back only by force.
+What is known to be another worktree's is no part of the action. What may be is ambiguous (`doubtful`): a revert names
+it, and takes it back only by force.
 """
 
 import os
@@ -15,10 +15,10 @@ from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import config
 from takeback.effects.files.git.amendment import Amendment
 from takeback.effects.files.git.commands import GitCommands
-from takeback.effects.files.git.nested_worktrees import Circumstances, Nested, divide_nested
+from takeback.effects.files.git.nested_worktrees import CallFacts, NestedWorktrees, divide_nested
 from takeback.effects.files.git.objects import GitFailed, objects_of
 from takeback.effects.files.git.ownership_subfolder import divide_checkout
-from takeback.effects.files.git.reflogs import STASH_LOG, Line, added_lines, lines_of
+from takeback.effects.files.git.reflogs import STASH_LOG, ReflogLine, added_lines, lines_of
 from takeback.effects.files.git.refs import PACKED, STASH, TooLarge, common_dir_of, ref_files
 from takeback.effects.files.git.reftable import as_loose, is_viewed
 from takeback.effects.files.git.remotes import REMOTES
@@ -32,7 +32,7 @@ from takeback.store.snapshots.trees import FOLDER, UNPROTECTED, Change, Entry, k
 
 _OF_EACH_WORKTREE = ("logs/HEAD/", "info/sparse-checkout/", "refs/bisect/", "refs/worktree/", "refs/rewritten/")
 _SHARED = ("refs", "logs", "worktrees", "config", "hooks", "info", "branches", "remotes", "reftable", "description")
-_UPKEEP = ("objects", "lfs", "rr-cache", "shallow", PACKED, "gc.pid", "gc.log", "config.lock", f"{PACKED}.lock")
+_STORAGE = ("objects", "lfs", "rr-cache", "shallow", PACKED, "gc.pid", "gc.log", "config.lock", f"{PACKED}.lock")
 """Shared too. Any other name is the main worktree's own."""
 _HEAD = ("HEAD", "logs/HEAD")
 _CREATED_FROM = b"branch: Created from "
@@ -46,26 +46,28 @@ class Whose(Enum):
     UNKNOWN = auto()
 
 
-def own_changes(changeset: Changeset, workspace: str, known: Circumstances) -> tuple[Changeset, list[str]]:
-    """The action's changes, and what the person should know of the rest."""
+def own_changes(changeset: Changeset, workspace: str, known: CallFacts) -> tuple[Changeset, list[str]]:
+    """Return the action's own changes, and what the person should know of the rest."""
     if not changeset.changes:
         return changeset, []
     changeset = as_loose(changeset)
-    amendment, changed = Amendment(changeset), repositories(changeset)
+    amendment = Amendment(changeset)
+    changed = repositories(changeset)
     nested = divide_nested(amendment, workspace, known)
-    notices, checkout = nested.notices, Checkout.around(workspace, changeset)
+    notices = nested.notices
+    checkout = Checkout.around(workspace, changeset)
     for common_dir in sorted(set(map(common_dir_of, changed))):
         if not all(changeset.sides(f"{common_dir}/HEAD")):
             continue  # It was made or destroyed as a whole.
         own, others = worktrees_of(amendment, common_dir, workspace, nested.others | nested.doubtful)
-        sharing = _Sharing(amendment, common_dir, own, others, nested, GitCommands(known.commands))
+        shared = _SharedRepository(amendment, common_dir, own, others, nested, GitCommands(known.commands))
         try:
             if others or nested.removed:
-                notices += sharing.divide(changed.get(common_dir, []))
+                notices += shared.divide(changed.get(common_dir, []))
             unseen = [*others, *(each for each in own if checkout and each.git_dir == checkout.git_dir)]
             notices += recover_vanished(amendment, common_dir, own[0], unseen, known.since_ns)
         except (TooLarge, Damaged):
-            sharing.doubt_everything()
+            shared.mark_all_ambiguous()
     if checkout and checkout.git_dir in changed:
         with suppress(TooLarge, Damaged):
             notices += divide_checkout(amendment, checkout, workspace)
@@ -74,28 +76,32 @@ def own_changes(changeset: Changeset, workspace: str, known: Circumstances) -> t
 
 
 def with_lost(changeset: Changeset, lost: list[str]) -> Changeset:
-    """No snapshot shows that a store of objects which it leaves out has been deleted."""
+    """Add the deletion of stores of objects that snapshots leave out, and so cannot show."""
     change = Change(Entry(UNPROTECTED, ref=b"it was too large to be stored"), None)
     return replace(changeset, changes=changeset.changes | dict.fromkeys(lost, change)) if lost else changeset
 
 
-class _Sharing:
+class _SharedRepository:
+    """Divides the changes in one repository between the run's worktrees and the others."""
+
     def __init__(
         self,
         amendment: Amendment,
         common_dir: str,
         own: list[Worktree],
         others: list[Worktree],
-        nested: Nested,
+        nested: NestedWorktrees,
         commands: GitCommands,
     ) -> None:
-        self._amendment, self._common_dir, self._own, self._others = amendment, common_dir, own, others
+        self._amendment = amendment
+        self._common_dir = common_dir
+        self._own, self._others = own, others
         self._commands = commands
         self._busy = [each for each in others if each.was_worked_in or each.wrote("FETCH_HEAD")]
         self._without_evidence = Whose.UNKNOWN if self._busy else Whose.OWN
-        """Of a deletion. Returning what was deleted destroys nothing."""
+        """Who made a deletion. Returning what was deleted destroys nothing."""
         self._if_untied = Whose.UNKNOWN if any(not each.is_bare for each in others) else self._without_evidence
-        """Of what is new or has moved. A tag or a setting leaves no sign of work where it was made."""
+        """Who wrote what is new or has moved. A tag or a setting leaves no sign of work where it was made."""
         self._came_or_went = [each for each in others if each.came_or_went and not each.is_damaged]
         is_anyone_about = any(each.was_worked_in and each not in self._came_or_went for each in others)
         self._unexplained = [] if is_anyone_about else self._came_or_went
@@ -132,7 +138,7 @@ class _Sharing:
             return notices
         return [*notices, f"Changed from another worktree meanwhile, and no part of this run: {some(theirs)}."]
 
-    def doubt_everything(self) -> None:
+    def mark_all_ambiguous(self) -> None:
         if self._busy:
             self._amendment.doubtful |= {*self._amendment.changed_in(self._common_dir)}
 
@@ -141,23 +147,23 @@ class _Sharing:
         return is_file and (name.startswith("logs/refs/") or (name.startswith("refs/") and name.endswith(".lock")))
 
     def _drop_state_of(self, worktree: Worktree) -> None:
-        """Its HEAD, its index and whatever it has in progress."""
+        """Drop another worktree's HEAD, its index and whatever it has in progress from the action."""
         if worktree.is_damaged:
             return
         git_dir = worktree.git_dir
         for path in self._amendment.changed_in(git_dir):
             name = path[len(git_dir) + 1 :]
-            is_shared = not name or name.partition("/")[0] in (*_SHARED, *_UPKEEP)
+            is_shared = not name or name.partition("/")[0] in (*_SHARED, *_STORAGE)
             if git_dir == self._common_dir and is_shared and not f"{name}/".startswith(_OF_EACH_WORKTREE):
                 continue
             if worktree.is_bare and name in _HEAD:
                 continue
-            was_only_cut = name == "logs/HEAD" and not worktree.was_worked_in and worktree.keeps_a_log
-            if not was_only_cut:
+            was_only_expired = name == "logs/HEAD" and not worktree.was_worked_in and worktree.keeps_a_log
+            if not was_only_expired:
                 self._amendment.drop(path)
 
     def _divide_bare_head(self, bare: Worktree) -> None:
-        """It follows its branch when that is renamed."""
+        """Attribute a bare repository's HEAD, which follows its branch when that is renamed."""
         whose = self._verdicts.get(bare.last_branch, Whose.OTHERS)
         if whose is Whose.UNKNOWN:
             self._amendment.doubtful.add(f"{bare.git_dir}/HEAD")
@@ -182,7 +188,7 @@ class _Sharing:
             amendment.set_ref_before(common_dir, ref, old)
             amendment.doubtful |= {path if path in amendment.changes else f"{common_dir}/{PACKED}"}
 
-    def _whose(self, ref: str, old: bytes | None, new: bytes | None, lines: list[Line]) -> Whose:
+    def _whose(self, ref: str, old: bytes | None, new: bytes | None, lines: list[ReflogLine]) -> Whose:
         if ref.startswith(REMOTES):
             return Whose.OWN  # A revert leaves these as the remote is.
         if old and new and any(ref in each.branches for each in self._removed):
@@ -199,9 +205,10 @@ class _Sharing:
             whose = self._whose_written(ref, old, new, lines, is_named)
         return Whose.OWN if is_named and whose is Whose.UNKNOWN else whose
 
-    def _whose_written(self, ref: str, old: bytes | None, new: bytes, lines: list[Line], is_named: bool) -> Whose:
-        """Of a ref that is new or has moved, and that no worktree has had checked out."""
-        everyone, last = (*self._own, *self._others), lines[-1].message if lines else b""
+    def _whose_written(self, ref: str, old: bytes | None, new: bytes, lines: list[ReflogLine], is_named: bool) -> Whose:
+        """Attribute a ref that is new or has moved, and that no worktree has had checked out."""
+        everyone = (*self._own, *self._others)
+        last = lines[-1].message if lines else b""
         may_be_fetched = last.startswith((b"fetch", b"pull")) or not (lines and ref.startswith(HEADS))
         if may_be_fetched and not is_named and (fetchers := [each for each in everyone if each.has_fetched(new)]):
             return Whose.OWN if fetchers[0] in self._own else Whose.OTHERS
@@ -211,8 +218,8 @@ class _Sharing:
             return Whose.UNKNOWN
         return Whose.UNKNOWN if whose is Whose.OTHERS and old else whose
 
-    def _standing_at(self, ref: str, new: bytes, lines: list[Line]) -> list[Worktree]:
-        """The worktrees that stood where a ref starts."""
+    def _standing_at(self, ref: str, new: bytes, lines: list[ReflogLine]) -> list[Worktree]:
+        """Return the worktrees that stood where a ref starts."""
         if lines and ref.startswith(HEADS):
             # Git names the current branch, unless it was given a start.
             start = HEADS + os.fsdecode(lines[0].message.removeprefix(_CREATED_FROM))
@@ -227,9 +234,12 @@ class _Sharing:
         return still_at_it or [each for each in at_it if each in self._others or not has_times]
 
     def _whose_checked_out(
-        self, ref: str, new: bytes | None, lines: list[Line], holders: list[Worktree], is_here: bool
+        self, ref: str, new: bytes | None, lines: list[ReflogLine], holders: list[Worktree], is_here: bool
     ) -> Whose:
-        """Git refuses to move or delete a branch that another worktree has, unless it is made to."""
+        """Attribute a branch that another worktree has.
+
+        Git refuses to move or delete a branch that another worktree has, unless it is made to.
+        """
         moved_there = any(each.has_moved(line) for each in holders for line in lines)
         if all(each in self._unexplained for each in holders) and not is_here:
             return Whose.UNKNOWN
@@ -242,7 +252,7 @@ class _Sharing:
         return Whose.OTHERS if is_seen or not lines else Whose.UNKNOWN
 
     def _made_in(self, candidates: list[Worktree], if_none: Whose) -> Whose:
-        """Of something new that bears the mark of these worktrees."""
+        """Attribute something new that bears the mark of these worktrees."""
         elsewhere = [each for each in candidates if each in self._others]
         is_busy = any(each.was_worked_in for each in elsewhere)
         if not candidates:
@@ -276,25 +286,31 @@ class _Sharing:
         if Whose.UNKNOWN in (*made.values(), *dropped.values()):
             amendment.doubtful |= {log, f"{self._common_dir}/{STASH}"}
 
-    def _on_branch_of(self, entry: Line, made: bool = False) -> list[Worktree]:
+    def _on_branch_of(self, entry: ReflogLine, made: bool = False) -> list[Worktree]:
         found = [each for each in (*self._own, *self._others) if each.is_on_branch_of(entry)]
         # `git stash` resets the worktree that it is run in.
         resetting = [each for each in found if any(line.message.startswith(b"reset") for line in each.moves)]
         return resetting if made and resetting else found
 
-    def _who_dropped(self, entry: Line) -> Whose:
-        """`git stash pop` merges, which leaves AUTO_MERGE. `git stash drop` leaves nothing."""
+    def _who_dropped(self, entry: ReflogLine) -> Whose:
+        """Attribute a dropped stash entry.
+
+        `git stash pop` merges, which leaves AUTO_MERGE. `git stash drop` leaves nothing.
+        """
         if any(each.wrote("AUTO_MERGE") for each in self._own):
             return Whose.UNKNOWN if any(each.wrote("AUTO_MERGE") for each in self._on_others(entry)) else Whose.OWN
         if any(each.wrote("AUTO_MERGE") for each in self._on_others(entry)):
             return Whose.OTHERS
         return Whose.OWN if any(each in self._own for each in self._on_branch_of(entry)) else self._without_evidence
 
-    def _on_others(self, entry: Line) -> list[Worktree]:
+    def _on_others(self, entry: ReflogLine) -> list[Worktree]:
         return [each for each in self._on_branch_of(entry) if each in self._others]
 
     def _divide_config(self) -> list[str]:
-        """A branch's section is of whoever has the branch. `git push -u` and `git switch` write it."""
+        """Divide the settings.
+
+        A branch's section is of whoever has the branch: `git push -u` and `git switch` write it.
+        """
         amendment, path = self._amendment, f"{self._common_dir}/config"
         texts = [amendment.text(side, config.LARGEST) for side in amendment.original.sides(path)]
         if not all(texts):
@@ -306,7 +322,8 @@ class _Sharing:
             for ref, whose in self._verdicts.items()
             if whose is Whose.OWN and _is_made_or_gone(amendment, self._common_dir, ref)
         }
-        changed, remaining = config.changed_keys(*texts), config.values(texts[1])
+        changed = config.changed_keys(*texts)
+        remaining = config.values(texts[1])
         theirs = {key for key in changed if _branch_of(key) in there}
         if theirs:
             amendment.set_before(
@@ -329,7 +346,7 @@ class _Sharing:
         for name in names:
             top, path = name.partition("/")[0], f"{common_dir}/{name}"
             # No revert deletes an object, so those that are new need no owner.
-            if top in _UPKEEP and top not in (PACKED, "shallow") and amendment.original.sides(path).before is None:
+            if top in _STORAGE and top not in (PACKED, "shallow") and amendment.original.sides(path).before is None:
                 amendment.drop(path)
 
 

@@ -1,4 +1,4 @@
-"""Whose a commit or a staged file is, where the workspace is one folder of a checkout."""
+"""Decides whose a commit or a staged file is, where the workspace is one folder of a checkout."""
 
 from contextlib import suppress
 
@@ -16,7 +16,7 @@ _MERGING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "SQU
 
 
 def divide_checkout(amendment: Amendment, checkout: Checkout, workspace: str) -> list[str]:
-    """A person, or another run, may work in another folder of the same checkout, with the same HEAD and index."""
+    """Keep out of the action what a person or another run did in another folder, with the same HEAD and index."""
     git_dir, common_dir = checkout.git_dir, common_dir_of(checkout.git_dir)
     if not any(path.endswith("/.git") and is_within(path, workspace) for path in amendment.changes):
         for module in repositories(amendment.original):
@@ -37,7 +37,10 @@ def divide_checkout(amendment: Amendment, checkout: Checkout, workspace: str) ->
 
 
 def _divide_index(amendment: Amendment, checkout: Checkout) -> list[str]:
-    """What has been staged outside the workspace stays staged. What was committed or unstaged there is returned."""
+    """Divide the index: what was staged outside the workspace stays staged.
+
+    What was committed or unstaged there returns.
+    """
     path, common_dir = f"{checkout.git_dir}/index", common_dir_of(checkout.git_dir)
     if path not in amendment.changes:
         return []

@@ -1,4 +1,4 @@
-"""The refs that a changeset moves, with the commits that each loses and gains."""
+"""Describes the refs that a changeset moves, with the commits that each loses and gains."""
 
 import os
 import re
@@ -70,7 +70,7 @@ class RefMove:
 
     @property
     def description(self) -> str:
-        """Such as `refs/heads/main 1a2b3c4d -> 5e6f7a8b: loses "Fix the parser"`."""
+        """The move in words, such as `refs/heads/main 1a2b3c4d -> 5e6f7a8b: loses "Fix the parser"`."""
         moved = f"{self.ref} {_short(self.old)} -> {_short(self.new)}"
         commits = [f"{verb} {each}" for verb, each in (("loses", self.loses), ("gains", self.gains)) if each.total]
         return f"{moved}: {'; '.join(commits)}" if commits else moved
@@ -88,7 +88,7 @@ class RefMove:
 
 
 def ref_moves(changeset: Changeset) -> list[RefMove]:
-    """From `before` to `after`: for an action's effect what it did, and for a receipt what the revert does."""
+    """List the refs that move from `before` to `after`: for an effect what the action did, for a receipt the revert."""
     moves, changeset = [], as_loose(changeset)
     for git_dir, names in sorted(repositories(changeset).items()):
         with suppress(Damaged, TooLarge):
@@ -97,7 +97,7 @@ def ref_moves(changeset: Changeset) -> list[RefMove]:
 
 
 def git_lines(changeset: Changeset, workspace: str) -> list[str]:
-    """A line for each ref that moves, and for what else changes in git's state."""
+    """Return a line for each ref that moves, and for what else changes in git's state."""
     lines, changeset = [], as_loose(changeset)
     for git_dir, names in sorted(repositories(changeset).items()):
         try:
@@ -167,7 +167,10 @@ class _Moves:
         return f"{self._git_dir}/{STASH_LOG}"
 
     def _with_commits(self, move: RefMove, old: bytes | None, new: bytes | None, objects: GitObjects) -> RefMove:
-        """A ref that comes or goes is compared with the branches, and so is a HEAD that joins or leaves one."""
+        """Add the commits that a ref loses and gains.
+
+        A ref that comes or goes is compared with the branches, and so is a HEAD that joins or leaves one.
+        """
         loses = _only_in(objects, old, [new] if new and is_id(new) else self._branches(after=True))
         gains = _only_in(objects, new, [old] if old and is_id(old) else self._branches(after=False))
         return replace(move, loses=loses, gains=gains)

@@ -1,4 +1,4 @@
-"""Git's reflogs: a line for each move of a ref. The stash's entries are the lines of its log."""
+"""Reads git's reflogs, which have a line for each move of a ref. The stash's entries are the lines of its log."""
 
 import time
 from contextlib import suppress
@@ -12,7 +12,7 @@ STASH_LOG = "logs/refs/stash"
 LARGEST_LOG = 16 << 20
 
 
-class Line(NamedTuple):
+class ReflogLine(NamedTuple):
     old: bytes
     new: bytes
     signature: bytes
@@ -20,7 +20,7 @@ class Line(NamedTuple):
     message: bytes
 
     @classmethod
-    def of_now(cls, old: bytes | None, new: bytes | None, message: bytes) -> "Line":
+    def of_now(cls, old: bytes | None, new: bytes | None, message: bytes) -> "ReflogLine":
         none = b"0" * len(old or new or b"")
         signature = f"takeback <takeback@localhost> {int(time.time())} {time.strftime('%z')}"
         return cls(old or none, new or none, signature.encode(), message)
@@ -31,7 +31,7 @@ class Line(NamedTuple):
 
     @property
     def identity(self) -> tuple[bytes, ...]:
-        """When git takes a line out, it rewrites the next one's `old`."""
+        """The line without `old`, which git rewrites when it takes the line before out."""
         return self[1:]
 
     @property
@@ -49,11 +49,11 @@ def text_of(blobs: Blobs, entry: Entry | None) -> bytes:
     return stored_bytes(blobs, entry) if entry and is_readable(entry) else b""
 
 
-def lines_of(blobs: Blobs, entry: Entry | None) -> list[Line]:
+def lines_of(blobs: Blobs, entry: Entry | None) -> list[ReflogLine]:
     return parse(text_of(blobs, entry))
 
 
-def added_lines(blobs: Blobs, log: Change) -> list[Line]:
+def added_lines(blobs: Blobs, log: Change) -> list[ReflogLine]:
     if log.before == log.after:
         return []
     before, after = (text_of(blobs, side) for side in log)
@@ -63,10 +63,10 @@ def added_lines(blobs: Blobs, log: Change) -> list[Line]:
     return [line for line in parse(after) if line.identity not in known]
 
 
-def parse(text: bytes) -> list[Line]:
+def parse(text: bytes) -> list[ReflogLine]:
     lines = []
     for row in text.split(b"\n"):
         header, _, message = row.partition(b"\t")
         if len(fields := header.split(b" ", 2)) == 3:
-            lines.append(Line(fields[0], fields[1], fields[2], message))
+            lines.append(ReflogLine(fields[0], fields[1], fields[2], message))
     return lines

@@ -1,4 +1,7 @@
-"""Git's refs, compared by what they point at, because git moves them between files as it likes."""
+"""Reads git's refs and plans their revert.
+
+They are compared by what they point at, since git moves them between files.
+"""
 
 import io
 import os
@@ -39,7 +42,7 @@ def plan_refs(plan: FilePlan, git_dir: str, names: list[str], history: History) 
 
 
 def _plan_as_files(plan: FilePlan, git_dir: str, names: list[str], why: str) -> set[str]:
-    """Without reading them, the files go back together if none has changed since. Otherwise they all stay."""
+    """Plan refs without reading them: the files go back together if none has changed since, or else all stay."""
     paths = [f"{git_dir}/{name}" for name in names]
     watched = [*paths, f"{git_dir}/{PACKED}"]
     if plan.force or all(plan.disk.entry(path) in plan.changeset.sides(path) for path in watched):
@@ -66,9 +69,12 @@ def packed_refs(plan: FilePlan, packed: Entry | None) -> list[str]:
 
 class _Refs:
     def __init__(self, plan: FilePlan, git_dir: str, history: History) -> None:
-        self._plan, self._git_dir, self._history = plan, git_dir, history
+        self._plan = plan
+        self._git_dir = git_dir
+        self._history = history
         self._packed_path = f"{git_dir}/{PACKED}"
-        self._reader, self._remotes = RefReader(plan.disk.blobs), Remotes(plan, git_dir)
+        self._reader = RefReader(plan.disk.blobs)
+        self._remotes = Remotes(plan, git_dir)
 
     def plan(self, names: list[str]) -> tuple[set[str], set[str]]:
         plan = self._plan
@@ -105,7 +111,7 @@ class _Refs:
         return refs, stuck
 
     def _files(self, ref: str) -> list[tuple[Entry | None, Entry | None]]:
-        """The loose and the packed one: before, after and now."""
+        """Return a ref's loose and packed file: before, after and now."""
         plan = self._plan
         loose, packed = (
             [*plan.changeset.sides(it), plan.disk.entry(it)] for it in (self._path(ref), self._packed_path)
@@ -115,8 +121,10 @@ class _Refs:
     def _verdict(
         self, ref: str, before: bytes | None, after: bytes | None, now: bytes | None
     ) -> tuple[bytes | None, str]:
-        """What a ref is to be, and why that is not what it was, if that is a problem."""
-        plan, files, lock = self._plan, self._files(ref), self._path(f"{ref}.lock")
+        """Return what a ref is to be, and why that is not what it was, if that is a problem."""
+        plan = self._plan
+        files = self._files(ref)
+        lock = self._path(f"{ref}.lock")
         if why := why_unprotected(*files[0], *files[2]):
             return now, why
         if self._path(ref) in plan.problems or self._path(f"logs/{ref}") in plan.problems:
@@ -131,7 +139,8 @@ class _Refs:
         adopted = now is not None and now == after and self._checked_out_since(ref)
         if before is None and self._is_needed_by_worktree(ref):
             return now, f"{ref} is checked out in a worktree that stays"
-        if plan.force or (now == after and not is_locked and not adopted):
+        is_free_to_move = now == after and not is_locked and not adopted
+        if plan.force or is_free_to_move:
             return before, ""
         if ref.startswith(REMOTES):
             return now, ""  # A later fetch is no conflict.
@@ -140,7 +149,7 @@ class _Refs:
         return now, f"{ref} has {'been checked out' if adopted else 'moved'} since, so it stays where it is"
 
     def _orphans(self) -> list[str]:
-        """What has been fetched from a remote that goes, also by later actions."""
+        """Return the refs that were fetched from a remote that goes, also by later actions."""
         if not self._remotes.leaving:
             return []
         packed = self._reader.table(self._plan.disk.entry(self._packed_path))
@@ -157,7 +166,7 @@ class _Refs:
     def _clashes(
         self, wanted: dict[str, bytes | None], values: dict[str, list[bytes | None]]
     ) -> dict[str, tuple[bytes | None, str]]:
-        """The refs that cannot return. Git cannot have both `a` and `a/b`, even where one is packed."""
+        """Return the refs that cannot come back. Git cannot have both `a` and `a/b`, even where one is packed."""
         if not (returning := {ref for ref, value in wanted.items() if value and not values[ref][2]}):
             return {}
         disk = self._plan.disk
@@ -179,7 +188,7 @@ class _Refs:
         return any(self._value("", plan.outcome(head), None) == pointer for head in staying)
 
     def _checked_out_since(self, ref: str) -> bool:
-        """Moving it would pull it from under a worktree's files."""
+        """Whether a worktree has checked a branch out since. Moving it would pull it from under that one's files."""
         plan, pointer = self._plan, b"ref: " + os.fsencode(ref)
         for head in heads_of(plan, self._git_dir) if ref.startswith("refs/heads/") else ():
             before = plan.changeset.sides(head).before
@@ -235,7 +244,7 @@ class RefReader:
         return self._text(packed, LARGEST_PACKED)
 
     def touched(self, names: list[str], packed: Change) -> list[str]:
-        """The refs that these changed files may have moved."""
+        """Return the refs that these changed files may have moved."""
         was, became = map(self.table, packed if PACKED in names else (None, None))
         repacked = {ref for ref in was.keys() | became.keys() if was.get(ref) != became.get(ref)}
         return sorted({*names, *repacked} - {PACKED})
@@ -255,7 +264,7 @@ def _is_ref(name: bytes) -> bool:
 
 
 def ref_files(changeset: Changeset, git_dir: str, names: list[str]) -> list[str]:
-    """Those among a git folder's changed names that hold refs."""
+    """Return those among a git folder's changed names that hold refs."""
     return [
         name
         for name in names
@@ -271,13 +280,13 @@ def heads_of(plan: FilePlan, common_dir: str) -> list[str]:
 
 
 def common_dir_of(git_dir: str) -> str:
-    """Where the objects and the branches are. A linked worktree's own folder has only its HEAD and its index."""
+    """Return the folder with the objects and branches. A linked worktree's own has only its HEAD and its index."""
     above, _, name = parent_of(git_dir).rpartition("/")
     return above if name == "worktrees" and not git_dir.endswith(".git") else git_dir
 
 
 def records_of(packed: bytes) -> tuple[bytes, dict[str, bytes]]:
-    """The header of `packed-refs`, and each ref's lines."""
+    """Return the header of `packed-refs`, and each ref's lines."""
     header, ref = b"", ""
     records: dict[str, bytes] = {}
     for line in io.BytesIO(packed):

@@ -1,4 +1,4 @@
-"""Refs in git's reftable format, seen as the loose files that they would otherwise be, so that the same rules apply.
+"""Shows refs in git's reftable format as the loose files that they would otherwise be, so that the same rules apply.
 
 An action is recorded in that view. A revert's receipt has the tables that it really wrote.
 """
@@ -25,7 +25,7 @@ _MOST_REMEMBERED = 32
 _remembered: dict[tuple[bytes, ...], Files] = {}
 
 
-class Stack:
+class ReftableStack:
     """The tables of one git folder at one moment."""
 
     def __init__(self, blobs: Blobs, git_dir: str, look: Look) -> None:
@@ -59,13 +59,13 @@ def list_of(git_dir: str) -> str:
 
 
 def unpacked(files: Files) -> Files:
-    """With a file for each ref, and no empty log."""
+    """Return the same refs with a file for each, and no empty log."""
     loose = {ref: record.split()[0] + b"\n" for ref, record in records_of(files.get(PACKED, b""))[1].items()}
     return loose | {name: data for name, data in files.items() if data and name != PACKED}
 
 
 def entries_of(blobs: Blobs, files: Files, wanted: Iterable[str]) -> dict[str, Entry]:
-    """The wanted files, and HEAD's and the stash's. The other refs are packed, and their logs left out."""
+    """Store the wanted files, and HEAD's and the stash's. The other refs are packed, and their logs left out."""
     loose = {*wanted, "logs/HEAD", STASH_LOG} | {name for name in files if "/" not in name}
     loose |= {name for name, data in files.items() if data.startswith(b"ref:")}
     rest = (name for name in files.keys() - loose if name.startswith("refs/"))
@@ -90,11 +90,12 @@ def is_lasting(changeset: Changeset, git_dir: str) -> bool:
 
 
 def is_viewed(changeset: Changeset, common_dir: str) -> bool:
+    """Whether `as_loose` has replaced the tables of this repository."""
     return is_lasting(changeset, common_dir) and changeset.context.get(f"{common_dir}/{PACKED}") is not None
 
 
 def as_loose(changeset: Changeset) -> Changeset:
-    """A repository whose tables git cannot read stays as it is."""
+    """Return a changeset with its reftables as loose refs. A repository whose tables git cannot read stays as it is."""
     for common_dir in sorted(set(map(common_dir_of, repositories(changeset)))):
         if is_lasting(changeset, common_dir) and not is_viewed(changeset, common_dir):
             with suppress(GitFailed, Damaged):
@@ -103,18 +104,20 @@ def as_loose(changeset: Changeset) -> Changeset:
 
 
 def _view(changeset: Changeset, common_dir: str) -> Changeset:
-    blobs, changes, context = changeset.blobs, dict(changeset.changes), dict(changeset.context)
+    blobs = changeset.blobs
+    changes = dict(changeset.changes)
+    context = dict(changeset.context)
     doubtful = set(changeset.doubtful)
     looks: list[Look] = [lambda path: changeset.sides(path).before, lambda path: changeset.sides(path).after]
     for git_dir in git_dirs_of(changeset, common_dir):
         sides = [look for look in looks if look(list_of(git_dir))]
         if len(sides) == 1:  # Its HEAD is a change of its own, which names no branch.
-            entries = entries_of(blobs, Stack(blobs, git_dir, sides[0]).files(), ())
+            entries = entries_of(blobs, ReftableStack(blobs, git_dir, sides[0]).files(), ())
             context |= {f"{git_dir}/{REFTABLE}{name}": entries.get(name) for name in ("HEAD", "logs/HEAD")}
         if len(sides) < 2:
             continue
-        before = Stack(blobs, git_dir, looks[0]).files()
-        after = Stack(blobs, git_dir, looks[1]).files() if list_of(git_dir) in changes else before
+        before = ReftableStack(blobs, git_dir, looks[0]).files()
+        after = ReftableStack(blobs, git_dir, looks[1]).files() if list_of(git_dir) in changes else before
         moved = {name for name, _ in before.items() ^ after.items()}
         was, became = (entries_of(blobs, files, with_logs(moved)) for files in (before, after))
         context |= {f"{git_dir}/{name}": entry for name, entry in was.items()}

@@ -1,4 +1,4 @@
-"""Turning a stack of reftables into the files of git's older format, and back.
+"""Turns a stack of reftables into the files of git's older format, and back.
 
 `git refs migrate` does both, in a scratch repository that has no settings and no hooks.
 """
@@ -44,7 +44,7 @@ def as_files(tables: Files) -> Files:
 
 
 def as_tables(files: Files, sha256: bool) -> Files:
-    """The list comes last."""
+    """Convert loose refs and logs into a stack of tables. Its list comes last."""
     with _scratch("files", sha256) as folder:
         refs = {name for name, data in files.items() if name.startswith("refs/") and not data.startswith(b"ref:")}
         _fill(folder, {name: files[name] for name in files.keys() - refs} | {"packed-refs": packed(files, refs)})

@@ -1,6 +1,6 @@
-"""Remote-tracking refs say what a remote was last seen to hold. A revert does not reach the remote, so they stay.
+"""Decides when remote-tracking refs go back: only with their remote, when that was added, removed or readdressed.
 
-They go back only with their remote, when that was added, removed or given another address.
+They say what a remote was last seen to hold. A revert does not reach the remote, so otherwise they stay.
 """
 
 import os
@@ -20,7 +20,7 @@ _FROM_A_REMOTE = re.compile(rb"update by push|fetch|pull|clone|remote|rebase|.*:
 
 
 class Remotes:
-    """Once `config` has been planned."""
+    """A repository's remotes. Use it once `config` has been planned."""
 
     def __init__(self, plan: FilePlan, git_dir: str) -> None:
         self._plan, self._git_dir = plan, git_dir
@@ -67,7 +67,10 @@ def _text(plan: FilePlan, entry: Entry | None) -> bytes:
 
 
 def plan_shallow(plan: FilePlan, git_dir: str, history: History) -> None:
-    """What was fetched stays, so git must still be told where a history that was fetched in part ends."""
+    """Plan the file `shallow`.
+
+    What was fetched stays, so git must still be told where a history that was fetched in part ends.
+    """
     path = f"{git_dir}/shallow"
     before, now = plan.changeset.sides(path).before, plan.disk.entry(path)
     was = set(_text(plan, before).split())

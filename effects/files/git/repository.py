@@ -1,4 +1,4 @@
-"""Which of a changeset's paths are a repository's own."""
+"""Finds which of a changeset's paths lie in a git folder."""
 
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.reflogs import STASH_LOG
@@ -13,7 +13,7 @@ BOOKKEEPING = ("FETCH_HEAD", "ORIG_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "gc.",
 
 
 def repositories(changeset: Changeset) -> dict[str, list[str]]:
-    """The changed paths inside each git folder, relative to it."""
+    """Return the changed paths inside each git folder, relative to it."""
     owners: dict[str, str | None] = {"": None}
     # A bare repository has any name. Looking into every changed folder for one would be slow.
     hinted = {path.rpartition(sign)[0] for sign in _SIGNS for path in changeset.changes if sign in path}
@@ -36,7 +36,7 @@ def repositories(changeset: Changeset) -> dict[str, list[str]]:
 
 
 def moved_refs(changeset: Changeset) -> dict[str, list[str]]:
-    """The changed paths that hold refs, by their git folder."""
+    """Return the changed paths that hold refs, by their git folder."""
     found = {}
     for git_dir, names in repositories(changeset).items():
         if refs := [*ref_files(changeset, git_dir, names), *(name for name in names if name.startswith(REFTABLE))]:
@@ -46,12 +46,12 @@ def moved_refs(changeset: Changeset) -> dict[str, list[str]]:
 
 def _is_git_dir(snapshot: Snapshot, folder: str) -> bool:
     names = snapshot.children(snapshot.get(folder))
-    return b"HEAD" in names and (
-        b"objects" in names or b"commondir" in names or (b"refs" in names and b"config" in names)
-    )
+    has_or_shares_objects = b"objects" in names or b"commondir" in names
+    has_refs_and_config = b"refs" in names and b"config" in names
+    return b"HEAD" in names and (has_or_shares_objects or has_refs_and_config)
 
 
 def reflogs(changeset: Changeset) -> set[str]:
-    """The changed ones. A revert adds to them, so they are never again as they were."""
+    """Return the changed reflogs. A revert adds to them, so they are never again as they were."""
     found = repositories(changeset).items()
     return {f"{at}/{name}" for at, names in found for name in names if name.startswith("logs/") and name != STASH_LOG}

@@ -1,18 +1,18 @@
-"""The stash, entry by entry. All of a repository's worktrees share it."""
+"""Plans the revert of the stash, entry by entry. All of a repository's worktrees share it."""
 
 from takeback.effects.files.git import subfolder
 from takeback.effects.files.git.history import History
-from takeback.effects.files.git.reflogs import STASH_LOG, Line, is_readable, lines_of
+from takeback.effects.files.git.reflogs import STASH_LOG, ReflogLine, is_readable, lines_of
 from takeback.effects.files.plan.planner import FilePlan
 
 
-def as_log(entries: list[Line]) -> bytes:
-    """Each line names the one before it."""
+def as_log(entries: list[ReflogLine]) -> bytes:
+    """Return the stash's log with these entries. Each line names the one before it."""
     olds = [b"0" * len(entries[0].new), *(entry.new for entry in entries)] if entries else []
     return b"".join(entry._replace(old=old).text for entry, old in zip(entries, olds, strict=False))
 
 
-def only_in(these: list[Line], those: list[Line]) -> list[Line]:
+def only_in(these: list[ReflogLine], those: list[ReflogLine]) -> list[ReflogLine]:
     others = {entry.identity for entry in those}
     return [entry for entry in these if entry.identity not in others]
 

@@ -1,4 +1,4 @@
-"""A workspace below the top of its checkout. Git acts on the whole checkout, and a revert only on the workspace."""
+"""Handles a workspace below the top of its checkout. Git acts on the whole checkout, a revert only on the workspace."""
 
 import os
 from contextlib import suppress
@@ -9,7 +9,7 @@ from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import index as git_index
 from takeback.effects.files.git.history import History
 from takeback.effects.files.git.objects import GitFailed, GitObjects, id_of_file, is_id
-from takeback.effects.files.git.reflogs import STASH_LOG, Line, added_lines, lines_of
+from takeback.effects.files.git.reflogs import STASH_LOG, ReflogLine, added_lines, lines_of
 from takeback.effects.files.plan.planner import FilePlan
 from takeback.store.system.paths import is_within
 from takeback.store.system.worktrees import common_dir_at, git_dir_at, nearest_checkout
@@ -26,7 +26,7 @@ class Checkout:
 
     @classmethod
     def around(cls, workspace: str, changeset: Changeset) -> "Checkout | None":
-        """None if the snapshots hold all of its files."""
+        """Return the checkout around a workspace, or None if the snapshots hold all of its files."""
         top, roots = nearest_checkout(workspace), tuple(changeset.after.roots)
         if top is None or any(is_within(top, root) for root in roots):
             return None
@@ -39,23 +39,23 @@ class Checkout:
     def path_of(self, name: bytes) -> str:
         return f"{self.top}/{os.fsdecode(name)}"
 
-    def moves_of_head(self, changeset: Changeset) -> list[Line]:
+    def moves_of_head(self, changeset: Changeset) -> list[ReflogLine]:
         return added_lines(changeset.blobs, changeset.sides(f"{self.git_dir}/logs/HEAD"))
 
 
-def is_commit(line: Line) -> bool:
-    """It writes no file of the checkout."""
+def is_commit(line: ReflogLine) -> bool:
+    """Whether a line is of a commit, which writes no file of the checkout."""
     return line.message.startswith(b"commit")
 
 
-def changed_by(objects: GitObjects, line: Line) -> set[bytes]:
+def changed_by(objects: GitObjects, line: ReflogLine) -> set[bytes]:
     if is_id(line.old) and is_id(line.new):
         return objects.paths_between(line.old, line.new)
     return set(objects.files_in(line.new)) if is_id(line.new) else set()
 
 
-def stashed_outside(plan: FilePlan, git_dir: str, history: History, entries: list[Line]) -> dict[bytes, str]:
-    """Why each entry of the stash must stay: it is the only copy of edits that the revert does not return."""
+def stashed_outside(plan: FilePlan, git_dir: str, history: History, entries: list[ReflogLine]) -> dict[bytes, str]:
+    """Say why each entry of the stash must stay: it is the only copy of edits that the revert does not return."""
     checkout = Checkout.around(plan.disk.scope.workspace, plan.changeset) if entries else None
     if checkout is None or checkout.git_dir not in (git_dir, *plan.disk.children(f"{git_dir}/worktrees")):
         return {}
@@ -75,7 +75,7 @@ def stashed_outside(plan: FilePlan, git_dir: str, history: History, entries: lis
 
 
 def name_rewritten_outside(plan: FilePlan, common_dir: str, history: History) -> None:
-    """Names the files outside the workspace that are still as git left them.
+    """Name the files outside the workspace that are still as git left them.
 
     The index is written all the same, so that `git restore` can finish the job.
     """
@@ -102,7 +102,7 @@ def name_rewritten_outside(plan: FilePlan, common_dir: str, history: History) ->
         plan.problems[path] = f"git also rewrote files outside the workspace, which stay as they are: {named}"
 
 
-def _is_reset(line: Line) -> bool:
+def _is_reset(line: ReflogLine) -> bool:
     return line.message.startswith(b"reset")
 
 
@@ -126,12 +126,12 @@ def _shown_by_index(changeset: Changeset, checkout: Checkout, history: History, 
 
 
 def _index_at_start(changeset: Changeset, checkout: Checkout) -> git_index.Index:
-    """With the times of its files, which an amended one has lost."""
+    """Return the index before the action, with the times of its files, which an amended one has lost."""
     return git_index.load(changeset.blobs, changeset.before.get(f"{checkout.git_dir}/index"))[0]
 
 
 def _shown_by_stash(changeset: Changeset, checkout: Checkout, history: History) -> set[bytes]:
-    """The files that hold an entry's edits, because it was popped or applied."""
+    """Return the files that hold a stash entry's edits, because it was popped or applied."""
     log = changeset.sides(f"{common_dir_at(checkout.git_dir)}/{STASH_LOG}")
     entries, remaining = ([line.new for line in lines_of(changeset.blobs, side)] for side in log)
     if not entries or not changeset.began_ns:
@@ -158,7 +158,7 @@ def _shown_by_stash(changeset: Changeset, checkout: Checkout, history: History) 
 
 
 def _is_written_since(path: str, moment_ns: int) -> bool:
-    """Or deleted."""
+    """Whether a file was written or deleted since a moment."""
     with suppress(OSError):
         return os.lstat(path).st_mtime_ns >= moment_ns
     return True

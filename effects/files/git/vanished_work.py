@@ -1,4 +1,4 @@
-"""Work that git held only between two snapshots: a stash or a branch that came and went within one call.
+"""Recovers work that git held only between two snapshots: a stash or a branch that came and went within one call.
 
 Git deletes a log with its ref. What remains is a stash's commit among the loose objects, and a branch's name in the log
 of the HEAD that was on it. Each is written into what the action found, so that a revert returns it.
@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from takeback.effects.files.git.amendment import Amendment
 from takeback.effects.files.git.objects import GitFailed, GitObjects, id_of_file, is_id, objects_of
-from takeback.effects.files.git.reflogs import STASH_LOG, Line, lines_of
+from takeback.effects.files.git.reflogs import STASH_LOG, ReflogLine, lines_of
 from takeback.effects.files.git.refs import STASH
 from takeback.effects.files.git.stash import as_log
 from takeback.effects.files.git.worktrees import CHECKOUT, HEADS, Worktree
@@ -22,7 +22,10 @@ _STASH = re.compile(rb"(?:parent \w+\n){2,3}author .*\ncommitter (.*)\n(?:.+\n)*
 def recover_vanished(
     amendment: Amendment, common_dir: str, here: Worktree, unseen: list[Worktree], since_ns: int
 ) -> list[str]:
-    """`unseen` are the worktrees with files that are not the run's. Returns what the person should know."""
+    """Add such work to what the action found, and return what the person should know.
+
+    `unseen` are the worktrees with files that are not the run's.
+    """
     # A stash rewrites the index.
     if not (active := [each for each in unseen if each.folder and (each.moves or each.wrote("index"))]):
         return []
@@ -39,13 +42,13 @@ def recover_vanished(
 
 def _stashes(
     amendment: Amendment, common_dir: str, objects: GitObjects, here: Worktree, active: list[Worktree], since_ns: int
-) -> Iterator[Line]:
+) -> Iterator[ReflogLine]:
     logs = amendment.original.sides(f"{common_dir}/{STASH_LOG}")
     known = {line.new for log in logs for line in lines_of(amendment.blobs, log)}
     for id, text in objects.commits_among(_new_objects(amendment, common_dir, since_ns) - known):
         # Git applies an autostash itself, or else adds it to the stash.
         if (stash := _STASH.search(text)) and not stash[2].endswith(b": autostash"):
-            entry = Line(b"", id, stash[1], stash[2])
+            entry = ReflogLine(b"", id, stash[1], stash[2])
             origins = (each for each in active if each.is_on_branch_of(entry))
             if any(_has_left(amendment, objects, id, origin, here) for origin in origins):
                 yield entry
@@ -80,7 +83,7 @@ def _has_left(amendment: Amendment, objects: GitObjects, stash: bytes, origin: W
     return False
 
 
-def _return_to_stash(amendment: Amendment, common_dir: str, entries: list[Line]) -> None:
+def _return_to_stash(amendment: Amendment, common_dir: str, entries: list[ReflogLine]) -> None:
     log = f"{common_dir}/{STASH_LOG}"
     before = amendment.changes[log].before if log in amendment.changes else amendment.original.sides(log).after
     entries = lines_of(amendment.blobs, before) + sorted(entries, key=lambda entry: entry.seconds)
@@ -91,7 +94,7 @@ def _return_to_stash(amendment: Amendment, common_dir: str, entries: list[Line])
 def _branches(
     amendment: Amendment, common_dir: str, objects: GitObjects, others: list[Worktree]
 ) -> Iterator[tuple[str, bytes]]:
-    """Those with commits that the worktree which made them has not merged."""
+    """Yield the vanished branches with commits that the worktree which made them has not merged."""
     for worktree in others:
         left = {found[1]: line.old for line in worktree.moves if (found := CHECKOUT.match(line.message))}
         made = {line.new for line in worktree.moves if line.message.startswith(b"commit")}

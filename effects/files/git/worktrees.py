@@ -1,4 +1,4 @@
-"""A repository's worktrees, and what git's own records show that each did between two snapshots."""
+"""Reads a repository's worktrees, and what git's own records show that each did between two snapshots."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from functools import cached_property
 from takeback.effects.files.git import config as git_config
 from takeback.effects.files.git.amendment import Amendment
 from takeback.effects.files.git.objects import is_id
-from takeback.effects.files.git.reflogs import LARGEST_LOG, Line, added_lines
+from takeback.effects.files.git.reflogs import LARGEST_LOG, ReflogLine, added_lines
 from takeback.effects.files.git.refs import LARGEST_POINTER
 from takeback.effects.files.git.reftable import is_viewed, list_of
 from takeback.effects.files.git.reftable_conversion import LIST
@@ -49,7 +49,7 @@ class Worktree:
 
     @cached_property
     def is_bare(self) -> bool:
-        """Then its HEAD names a branch that it has not checked out."""
+        """Whether it is a bare repository, whose HEAD names a branch that it has not checked out."""
         if self.git_dir != self.common_dir:
             return False
         configs = (self._sides(name).after for name in ("config", "config.worktree"))
@@ -57,7 +57,7 @@ class Worktree:
         return git_config.values(text).get(((b"core", b""), b"bare"), [])[-1:] == [b"true"]
 
     @cached_property
-    def moves(self) -> list[Line]:
+    def moves(self) -> list[ReflogLine]:
         return [] if self.is_bare else added_lines(self.amendment.blobs, self._sides("logs/HEAD"))
 
     @property
@@ -66,7 +66,7 @@ class Worktree:
 
     @cached_property
     def branches(self) -> set[str]:
-        """That it has had checked out."""
+        """The branches that it has had checked out."""
         if self.is_bare:
             return set()
         named = [*self._texts("HEAD"), *self._texts("rebase-merge/head-name"), *self._texts("rebase-apply/head-name")]
@@ -79,7 +79,7 @@ class Worktree:
 
     @cached_property
     def commits(self) -> set[bytes]:
-        """That it has had checked out."""
+        """The commits that it has had checked out."""
         found = {id for line in self.moves for id in line[:2]}
         for side, head in enumerate([] if self.is_bare else self._texts("HEAD")):
             branch = head.removeprefix("ref: ")
@@ -98,7 +98,7 @@ class Worktree:
             signs = (*signs, "index" if self.git_dir == self.common_dir else f"{REFTABLE}{LIST}")  # HEAD is not read.
         return not self.is_bare and (bool(self.moves) or any(map(self.wrote, signs)))
 
-    def is_on_branch_of(self, stash: Line) -> bool:
+    def is_on_branch_of(self, stash: ReflogLine) -> bool:
         named = _STASHED_ON.match(stash.message)
         branch = os.fsdecode(named[1]) if named else None
         return self.was_detached if branch == "(no branch)" else f"{HEADS}{branch}" in self.branches
@@ -121,7 +121,7 @@ class Worktree:
         fetched = self.amendment.original.sides(f"{self.git_dir}/FETCH_HEAD").after
         return self.wrote("FETCH_HEAD") and id in self.amendment.text(fetched, LARGEST_LOG)
 
-    def has_moved(self, line: Line) -> bool:
+    def has_moved(self, line: ReflogLine) -> bool:
         """Whether a line of a branch's log was written from here."""
         return any(line.new == own.new and not CHECKOUT.match(own.message) for own in self.moves)
 
@@ -131,7 +131,7 @@ class Worktree:
 
     @property
     def is_damaged(self) -> bool:
-        """Git removes a worktree's files and its records together."""
+        """Whether it has lost records and still has its files. Git removes the two together."""
         sides = (self.amendment.original.sides(f"{self.git_dir}/{name}") for name in ("HEAD", "gitdir", "index"))
         has_files = self.git_dir == self.common_dir or os.path.lexists(f"{self.folder}/.git")
         return has_files and any(before and not after for before, after in sides)
@@ -156,7 +156,7 @@ def linked_worktrees(amendment: Amendment, common_dir: str) -> list[Worktree]:
 def worktrees_of(
     amendment: Amendment, common_dir: str, workspace: str, foreign: set[str]
 ) -> tuple[list[Worktree], list[Worktree]]:
-    """Those that are the run's, because it covers their files or works in them, and the others.
+    """Return the worktrees that are the run's, because it covers their files or works in them, and the others.
 
     The one that it works in comes first. `foreign` has the git folders of any that it covers and does not own.
     """
@@ -168,13 +168,14 @@ def worktrees_of(
     here = top and git_dir_at(f"{top}/.git")
 
     def is_covered(worktree: Worktree) -> bool:
-        """Not one that the policy ignores."""
+        """Whether snapshots hold its files, which they do not if the policy ignores it."""
         return any(worktree.folder and side.get(worktree.folder) for side in (changeset.before, changeset.after))
 
     # The command may have deleted the `.git` file that says where it is.
     around = [each for each in linked if each.git_dir == here or (each.folder and is_within(workspace, each.folder))]
     own = [each for each in linked if each in around or (is_covered(each) and each.git_dir not in foreign)]
-    if is_covered(main) or not own or (not around and (here == common_dir or is_within(common_dir, workspace))):
+    works_in_main = not around and (here == common_dir or is_within(common_dir, workspace))
+    if is_covered(main) or not own or works_in_main:
         own.append(main)
     own.sort(key=lambda each: each.git_dir != here)
     return own, [each for each in (main, *linked) if each not in own]

@@ -15,7 +15,7 @@ from takeback.effects.files import describe, ignored_moves, writer
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.git import ownership
-from takeback.effects.files.git.nested_worktrees import Circumstances
+from takeback.effects.files.git.nested_worktrees import CallFacts
 from takeback.effects.files.git.reftable import as_loose
 from takeback.effects.files.ignored_files import list_ignored
 from takeback.effects.files.reversal import revert, simulate
@@ -56,7 +56,7 @@ class FileRun(Project):
         found = self.capture(within_room=True)
         changeset = Changeset.between(self.blobs, before, found.snapshot)
         changeset = ignored_moves.completed(changeset, found, self.scope, since, since, ignored)
-        return self.reload(ownership.own_changes(changeset, str(self.path), Circumstances(since))[0])
+        return self.reload(ownership.own_changes(changeset, str(self.path), CallFacts(since))[0])
 
     def reload(self, changeset):
         ref = changeset.save()

@@ -1,1 +1,1 @@
-"""Planning the revert of changes to a git repository."""
+"""Plans the revert of changes to a git repository."""

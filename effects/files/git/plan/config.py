@@ -1,4 +1,4 @@
-"""Planning the revert of git's settings, key by key. What has been set since stays set."""
+"""Plans the revert of git's settings, key by key. What has been set since stays set."""
 
 from takeback.effects.files.git import config
 from takeback.effects.files.plan.planner import FilePlan

@@ -1,4 +1,4 @@
-"""Planning the revert of git's index. What has been staged since stays staged."""
+"""Plans the revert of git's index. What has been staged since stays staged."""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Planning the revert of a repository's own folder. Its settings, filters and hooks have no part in this."""
+"""Plans the revert of a repository's own folder. Its settings, filters and hooks have no part in this."""
 
 import os
 from dataclasses import replace
@@ -60,7 +60,7 @@ def _plan_repositories(plan: FilePlan) -> None:
 
 
 def _plan_repository(plan: FilePlan, common_dir: str, members: dict[str, list[str]], made: set[str]) -> None:
-    """With its linked worktrees, whose HEADs depend on the branches, and the other way round."""
+    """Plan a repository with its linked worktrees, whose HEADs depend on the branches, and the other way round."""
     history = History(plan, common_dir)
     for git_dir, names in members.items():
         _plan_files(plan, git_dir, names, history)
@@ -96,7 +96,7 @@ def _plan_repository(plan: FilePlan, common_dir: str, members: dict[str, list[st
         return plan_removal(plan, common_dir)
     if any(_may_name_objects(path[len(common_dir) + 1 :]) for path in plan.writes if is_within(path, common_dir)):
         _bring_back_objects(plan, common_dir)
-    _make_room(plan, common_dir)
+    _settle_git_folders(plan, common_dir)
     for git_dir in members.keys() - {common_dir}:
         name_missing_folder(plan, git_dir)
     name_rewritten_outside(plan, common_dir, history)
@@ -111,7 +111,7 @@ def _may_name_objects(name: str) -> bool:
 
 
 def _keep_off_taken_branch(plan: FilePlan, head: str, common_dir: str) -> None:
-    """Git lets only one worktree have a branch."""
+    """Leave a HEAD whose branch another worktree has now, since git lets only one have it."""
     wanted = plan.writes.get(head)
     if not wanted or wanted.size > LARGEST_POINTER or not (plan.read(wanted) or b"").startswith(b"ref:"):
         return
@@ -137,7 +137,7 @@ def _keep_on_branch(plan: FilePlan, git_dir: str, was_made: bool) -> None:
 
 
 def _keep_pointers(plan: FilePlan) -> None:
-    """A submodule or worktree that stays needs its `.git` file, or git cannot open it."""
+    """Keep the `.git` file of a submodule or worktree that stays, or git could not open it."""
     for path, (before, _) in plan.changeset.changes.items():
         if before is None and path.endswith("/.git"):
             text = _pointer_in(plan, path, "gitdir:")
@@ -146,7 +146,7 @@ def _keep_pointers(plan: FilePlan) -> None:
 
 
 def _plan_files(plan: FilePlan, git_dir: str, names: list[str], history: History) -> None:
-    """All but refs and their logs."""
+    """Plan all in a git folder but refs and their logs."""
     tables = sorted(name for name in names if name.startswith(REFTABLE) and not name.endswith(".lock"))
     if tables:
         plan_tables(plan, git_dir, tables)
@@ -185,8 +185,8 @@ def _keep_off_lost_commit(plan: FilePlan, path: str, name: str, history: History
             plan.leave(path, why)
 
 
-def _make_room(plan: FilePlan, git_dir: str) -> None:
-    """Git makes and removes its folders as it needs them, so those are nobody's change."""
+def _settle_git_folders(plan: FilePlan, git_dir: str) -> None:
+    """Make and keep git's folders as the plan needs them. Git does the same, so those are nobody's change."""
     if kind_of(plan.disk.entry(git_dir)) != FOLDER:
         return
     inside = sorted((path for path in plan.writes if path.startswith(git_dir + "/")), reverse=True)
@@ -214,7 +214,7 @@ def _pointer_in(plan: FilePlan, path: str, prefix: str) -> str:
 
 
 def _plan_object(plan: FilePlan, git_dir: str, path: str) -> None:
-    """Objects come back, but never go: later commits may rest on them."""
+    """Plan an object. Objects come back, but never go: later commits may rest on them."""
     before, after = plan.changeset.sides(path)
     if before is not None and (after is not None or not _is_there(plan, path)):
         plan.restore(path)
@@ -222,7 +222,7 @@ def _plan_object(plan: FilePlan, git_dir: str, path: str) -> None:
 
 
 def _bring_back_objects(plan: FilePlan, git_dir: str) -> None:
-    """What the restored refs point at may have been pruned since, by a `git gc` that was no part of this."""
+    """Restore the objects that a later `git gc` has pruned, since the restored refs may point at them."""
     objects = plan.changeset.before.walk(f"{git_dir}/objects")
     for path, entry in objects:
         lookup = path[len(git_dir) + 1 :].startswith(_OBJECT_LOOKUPS)

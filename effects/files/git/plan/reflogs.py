@@ -1,11 +1,11 @@
-"""A revert never cuts a reflog. It returns the lines that the action took out, and adds one for each move."""
+"""Plans reflogs. A revert never shortens one: it returns the lines that the action took out, and adds its own."""
 
 import os
 from collections.abc import Iterable
 
 from takeback.effects.files.git.history import History
 from takeback.effects.files.git.objects import is_id
-from takeback.effects.files.git.reflogs import Line, added_lines, is_readable, parse, text_of
+from takeback.effects.files.git.reflogs import ReflogLine, added_lines, is_readable, parse, text_of
 from takeback.effects.files.git.refs import PACKED, STASH, RefReader, TooLarge, common_dir_of
 from takeback.effects.files.plan.planner import FilePlan
 from takeback.store.snapshots.trees import FILE, FOLDER, Change, Entry, kind_of
@@ -14,7 +14,10 @@ MESSAGE = b"takeback: reverted"
 
 
 def plan_logs(plan: FilePlan, git_dir: str, changed: Iterable[str], history: History) -> None:
-    """Once every ref has been planned. `changed` has the refs whose logs the action changed, or that may move."""
+    """Plan the reflogs, once every ref has been planned.
+
+    `changed` has the refs whose logs the action changed, or that may move.
+    """
     logs = _Logs(plan, git_dir, history)
     for ref in sorted({*changed, "HEAD"} - {STASH}):
         try:
@@ -25,7 +28,9 @@ def plan_logs(plan: FilePlan, git_dir: str, changed: Iterable[str], history: His
 
 class _Logs:
     def __init__(self, plan: FilePlan, git_dir: str, history: History) -> None:
-        self._plan, self._git_dir, self._history = plan, git_dir, history
+        self._plan = plan
+        self._git_dir = git_dir
+        self._history = history
         self._reader = RefReader(plan.disk.blobs)
 
     def plan(self, ref: str) -> None:
@@ -59,7 +64,8 @@ class _Logs:
         if not taken:
             return now
         lines = parse(now)
-        known, missing = {line.identity for line in lines}, self._history.missing([*_ids_in(taken)])
+        known = {line.identity for line in lines}
+        missing = self._history.missing([*_ids_in(taken)])
         lost = [line for line in taken if line.identity not in known and missing.isdisjoint(line[:2])]
         order = {line.identity: at for at, line in enumerate(parse(text_of(blobs, sides.before)))}
         return b"".join(each.text for each in sorted(lost + lines, key=lambda it: order.get(it.identity, len(order))))
@@ -69,11 +75,12 @@ class _Logs:
         is_checkout = ref == "HEAD" and old is not None and old != new and not (is_id(old) and is_id(new))
         last = parse(text[text.rfind(b"\n", 0, -1) + 1 :])
         is_logged = commits[0] == commits[1] or (commits[0] is None and last and last[0].new == commits[1])
-        if not any(commits) or (is_logged and not is_checkout) or (not text.endswith(b"\n") and text):
+        is_unterminated = bool(text) and not text.endswith(b"\n")
+        if not any(commits) or (is_logged and not is_checkout) or is_unterminated:
             return b""
         if is_checkout and old:  # In git's own words, which `git checkout -` reads.
-            return Line.of_now(*commits, b"checkout: moving from %s to %s" % (_name(old), _name(new))).text
-        return Line.of_now(*commits, MESSAGE).text
+            return ReflogLine.of_now(*commits, b"checkout: moving from %s to %s" % (_name(old), _name(new))).text
+        return ReflogLine.of_now(*commits, MESSAGE).text
 
     def _value(self, ref: str, planned: bool) -> bytes | None:
         return self._in(self._git_dir, ref, planned)
@@ -89,7 +96,7 @@ class _Logs:
         return self._reader.value(ref, loose, look(f"{git_dir}/{PACKED}"))
 
 
-def _ids_in(lines: list[Line]) -> set[bytes]:
+def _ids_in(lines: list[ReflogLine]) -> set[bytes]:
     return {id for line in lines for id in line[:2]}
 
 

@@ -1,4 +1,4 @@
-"""Planning the revert of refs in a reftable: as loose files, which git then makes a new stack of.
+"""Plans the revert of refs in a reftable: as loose files, which git then makes a new stack of.
 
 The new stack takes the place of the one that was planned from in one rename, and only if that is still there.
 """
@@ -11,7 +11,15 @@ from takeback.effects.files.git.objects import GitFailed
 from takeback.effects.files.git.plan.removal import leave_whole
 from takeback.effects.files.git.reflogs import STASH_LOG
 from takeback.effects.files.git.refs import PACKED
-from takeback.effects.files.git.reftable import Stack, entries_of, git_dirs_of, is_lasting, list_of, unpacked, with_logs
+from takeback.effects.files.git.reftable import (
+    ReftableStack,
+    entries_of,
+    git_dirs_of,
+    is_lasting,
+    list_of,
+    unpacked,
+    with_logs,
+)
 from takeback.effects.files.git.reftable_conversion import LIST, Files, as_files, as_tables, is_in_tables, is_sha256
 from takeback.effects.files.git.repository import BOOKKEEPING
 from takeback.effects.files.paths import ancestors_of
@@ -23,13 +31,15 @@ _DELETION = re.compile(rb"^\w+ 0+ .*\n", re.MULTILINE)
 
 
 def plan_as_loose(plan: FilePlan, common_dir: str, planner: Callable[[FilePlan], None]) -> None:
-    """If git cannot read or write the tables, nothing of the repository goes back."""
+    """Plan a reftable as loose refs. If git cannot read or write the tables, nothing of the repository goes back."""
     disk, changeset = plan.disk, plan.changeset
     added = [it for it in disk.children(f"{common_dir}/worktrees") if not any(changeset.sides(list_of(it)))]
     git_dirs = [it for it in git_dirs_of(changeset, common_dir) if is_lasting(changeset, it)] + added
     try:
         stacks = {
-            it: Stack(disk.blobs, it, disk.entry) for it in git_dirs if it == common_dir or disk.entry(list_of(it))
+            it: ReftableStack(disk.blobs, it, disk.entry)
+            for it in git_dirs
+            if it == common_dir or disk.entry(list_of(it))
         }
         view = replace(plan, disk=disk.with_assumed(_now(plan, stacks)))
         planner(view)
@@ -49,7 +59,7 @@ def _in_tables(git_dir: str, paths: list[str]) -> list[str]:
     return [path for path in paths if path.startswith(f"{git_dir}/") and is_in_tables(path[len(git_dir) + 1 :])]
 
 
-def _now(plan: FilePlan, stacks: dict[str, Stack]) -> dict[str, Entry | None]:
+def _now(plan: FilePlan, stacks: dict[str, ReftableStack]) -> dict[str, Entry | None]:
     found: dict[str, Entry | None] = {}
     for git_dir, stack in stacks.items():
         changed = (path[len(git_dir) + 1 :] for path in _in_tables(git_dir, [*plan.changeset.changes]))
@@ -61,7 +71,7 @@ def _now(plan: FilePlan, stacks: dict[str, Stack]) -> dict[str, Entry | None]:
 
 
 def _outcome(view: FilePlan, git_dir: str, now: Files) -> Files:
-    """Every ref and log as it is to be."""
+    """Return every ref and log as it is to be."""
     files = {name: data for name, data in now.items() if name.startswith("logs/")}
     for path in _in_tables(git_dir, [*view.disk.assumed, *view.writes]):
         entry, name = view.outcome(path), path[len(git_dir) + 1 :]
@@ -74,7 +84,7 @@ def _outcome(view: FilePlan, git_dir: str, now: Files) -> Files:
     return {name: data for name, data in files.items() if name.removeprefix("logs/") in files and name != PACKED}
 
 
-def _replace(plan: FilePlan, stack: Stack, files: Files) -> None:
+def _replace(plan: FilePlan, stack: ReftableStack, files: Files) -> None:
     lock, like = f"{stack.folder}/{LIST}.lock", stack.entries[LIST]
     if lock not in plan.changeset.changes and plan.disk.entry(lock) and not plan.force:
         raise GitFailed(f"git is using it ({LIST}.lock exists)")
@@ -90,20 +100,23 @@ def _replace(plan: FilePlan, stack: Stack, files: Files) -> None:
 
 
 def plan_unread(plan: FilePlan, common_dir: str, planner: Callable[[FilePlan], None]) -> None:
-    """Tables that git cannot read go back only by force, all together, and only if no other worktree has refs there."""
+    """Plan tables that git cannot read.
+
+    They go back only by force, all together, and only if no other worktree has refs there.
+    """
     is_alone = not plan.disk.children(f"{common_dir}/worktrees")
     if plan.force and is_alone:
         return planner(plan)
     why = "its tables cannot be read"
     try:
-        Stack(plan.disk.blobs, common_dir, plan.disk.entry).files()
+        ReftableStack(plan.disk.blobs, common_dir, plan.disk.entry).files()
     except GitFailed as error:
         why = str(error)
     leave_whole(plan, common_dir, why + "; force takes back all of its refs and reflogs together" * is_alone)
 
 
 def plan_tables(plan: FilePlan, git_dir: str, names: list[str]) -> None:
-    """As files, which are only valid together: for a reftable that comes or goes as a whole."""
+    """Plan a reftable that comes or goes as a whole, as files which are only valid together."""
     folder, changed = f"{git_dir}/reftable", [f"{git_dir}/{name}" for name in names]
     earlier = (path for path, _ in plan.changeset.before.walk(folder))
     members = sorted({*changed, *earlier, *plan.disk.children(folder)} - {folder})
@@ -121,10 +134,13 @@ def plan_tables(plan: FilePlan, git_dir: str, names: list[str]) -> None:
 
 
 def _holds_the_same(plan: FilePlan, git_dir: str) -> bool:
-    """As the action left it. A later action and its revert leave other tables, and longer logs."""
+    """Whether the refs are as the action left them.
+
+    A later action and its revert leave other tables, and longer logs.
+    """
     try:
         looks = (plan.disk.entry, lambda path: plan.changeset.sides(path).after)
-        now, after = (Stack(plan.disk.blobs, git_dir, look).files() for look in looks)
+        now, after = (ReftableStack(plan.disk.blobs, git_dir, look).files() for look in looks)
     except GitFailed:
         return False
     differing = {name for name, _ in now.items() ^ after.items()}

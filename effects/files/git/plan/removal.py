@@ -1,4 +1,4 @@
-"""Planning the removal of a repository, or a worktree, that an action made."""
+"""Plans the removal of a repository, or a worktree, that an action made."""
 
 import os
 
@@ -11,7 +11,7 @@ from takeback.store.system.worktrees import git_dir_at
 
 
 def plan_removal(plan: FilePlan, git_dir: str) -> None:
-    """A repository that the action made goes whole, or stays whole if anyone has worked in it since."""
+    """Remove a repository that the action made, or keep it whole if anyone has worked in it since."""
     for worktree in (git_dir, *plan.disk.children(f"{git_dir}/worktrees")):
         if folder := _folder_that_stays(plan, worktree):
             return leave_whole(plan, git_dir, f"the worktree {folder} needs it. `git worktree remove` deletes that")
@@ -29,7 +29,7 @@ def plan_removal(plan: FilePlan, git_dir: str) -> None:
 
 
 def name_missing_folder(plan: FilePlan, git_dir: str) -> None:
-    """The records of a removed worktree come back, with its index. Files that no snapshot holds do not."""
+    """Name a removed worktree whose records come back, but whose files no snapshot holds."""
     changeset, path = plan.changeset, f"{git_dir}/gitdir"
     before, after = changeset.sides(path)
     if path not in changeset.changes or after or not changeset.sides(f"{common_dir_of(git_dir)}/HEAD").after:
@@ -41,7 +41,7 @@ def name_missing_folder(plan: FilePlan, git_dir: str) -> None:
 
 
 def _folder_that_stays(plan: FilePlan, git_dir: str) -> str | None:
-    """That of a linked worktree, which git could not open without these records."""
+    """Return a linked worktree's folder if it stays, since git could not open it without these records."""
     pointer = _git_file_named(plan, git_dir, plan.disk.entry(f"{git_dir}/gitdir"))
     if not pointer or not os.path.isfile(pointer) or git_dir_at(pointer) != git_dir:
         return None

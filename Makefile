@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-more chaos lint bench screenshots
+.PHONY: demo check test test-more chaos lint bench screenshots
 
 demo: .venv/.all
 	$(BIN)/takeback demo
+
+check: lint
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not server and not long"
 
 test: .venv/.dev
 	@# The tests start takeback hundreds of times, also where Python is told to write no bytecode.

@@ -19,6 +19,9 @@ from takeback.store.system.process_id import is_alive, pid_of
 from takeback.supervision.process.process_tree import ProcessTree
 from takeback.worker.embedded import download
 
+SERVER_FIXTURES = {"temporal_cli", "postgres", "own_server", "s3", "aws", "open_post", "shops", "endless"}
+"""A test that uses one of these, also through another fixture, is marked `server`."""
+
 
 def pytest_configure():
     gc.set_threshold(50_000)
@@ -39,6 +42,9 @@ def pytest_collection_modifyitems(items):
         return not since or since.args[0] <= item.callspec.params["postgres"]
 
     items[:] = filter(applies, items)
+    for item in items:
+        if not SERVER_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker("server")
 
 
 def pytest_collection_finish():

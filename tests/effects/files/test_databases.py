@@ -90,6 +90,7 @@ def test_only_reading_a_database_afterwards_is_no_conflict(file_run):
     assert rows(file_run) == [1]
 
 
+@pytest.mark.server
 def test_a_running_postgresql_is_named_and_never_written_even_with_force(shared_env):
     with running_postgres() as server:
         project = Project(server.workspace, shared_env)

@@ -50,7 +50,10 @@ class Stock:
             return db.execute(f"select {columns} from {table} order by id").fetchall()
 
 
-@pytest.fixture(params=["sqlite connection", "sqlite database", "postgres connection", "postgres database"])
+ON_POSTGRES = [pytest.param(each, marks=pytest.mark.server) for each in ("postgres connection", "postgres database")]
+
+
+@pytest.fixture(params=["sqlite connection", "sqlite database", *ON_POSTGRES])
 def stock(request, tmp_path):
     engine, tracked = request.param.split()
     if engine == "sqlite":

@@ -17,6 +17,8 @@ from takeback.effects.sql.engines import engine_of
 
 SERVERS_USER = 65534
 
+pytestmark = pytest.mark.server
+
 
 @pytest.fixture
 def machine(tmp_path_factory, monkeypatch):

@@ -30,6 +30,7 @@ def test_a_tunnel_is_never_contacted_and_a_migration_through_it_is_named(project
 
 
 @pytest.mark.long
+@pytest.mark.server
 def test_a_tunnel_that_takes_the_port_later_gets_no_restore(project):
     with running_postgres(tcp=True) as server:
         database = server.new_database()

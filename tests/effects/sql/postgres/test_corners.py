@@ -147,6 +147,7 @@ def test_forced_row_security_hides_nothing_from_a_revert(shop):
 
 
 @pytest.mark.parametrize("committed", [True, False])
+@pytest.mark.server
 def test_a_commit_is_resolved_after_the_server_has_crashed(tmp_path, committed):
     with running_postgres() as server, EffectRun(tmp_path).recording() as effect_run:
         database = server.new_database()

@@ -192,6 +192,7 @@ def test_what_the_role_cannot_restore_is_named_and_all_else_returns(owned, tmp_p
     assert f"GRANT SELECT ON TABLE public.notes TO {role}" in tracked.dump()
 
 
+@pytest.mark.server
 def test_a_database_returns_to_a_server_that_was_made_anew(tmp_path):
     with running_postgres() as server:
         database = server.new_database()

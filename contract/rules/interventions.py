@@ -10,7 +10,6 @@ from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ActiveRequest, ParsedRequest, RunState
 from takeback.contract.rules import transitions
 from takeback.contract.rules.agent import messages, relaunch, reports
-from takeback.contract.rules.state_machine import MachineInput, pause, reduce
 from takeback.contract.text import clean, some
 
 _TAKEN_OVER = Refusal(code="taken_over", reason="The run is taken over. Hand it back first.")
@@ -54,12 +53,7 @@ def can_retry_fresh(run: RunState) -> bool:
 
 def begin_retry(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
     assert run.failure
-    machine = transitions.machine_of(run)
-    if ask.request.force:
-        machine.failure = run.failure.model_copy(update={"retry": "safe"})
-    if ask.request.force or ask.request.fresh:
-        machine.max_retries = run.attempts + 1
-    run.start_work(ask, at).event_id = transitions.adopt(run, reduce(machine, MachineInput(type="RETRY", at=at)), ask)
+    run.start_work(ask, at).event_id = transitions.retry(run, ask, at)
     if run.agent_live:
         run.agent = "running"
         return RetryStep(launch=run.launch, step=run.failure.step)
@@ -99,10 +93,7 @@ def end_takeover(run: RunState, work: ActiveRequest, answer: Answer, at: str) ->
         run.agent = "held"
     transitions.interrupt_retry(run, "a takeover", at)
     reports.admit_failure(run, at, apply_policy=False)
-    run.handled = []
-    machine = transitions.machine_of(run)
-    pause(machine, at)
-    work.event_id = transitions.adopt(run, machine, work)
+    work.event_id = transitions.take_over(run, work, at)
     run.progress(at, "system", "hold", {"phase": "confirmed", "gated": answer.gated}, work.event_id)
     return None
 
@@ -119,8 +110,7 @@ def check_handle(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refus
 
 
 def begin_handle(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> None:
-    tick = MachineInput(type="HANDLE", id=ask.request.id, handled=ask.request.handled)
-    transitions.adopt(run, reduce(transitions.machine_of(run), tick))
+    transitions.handle(run, ask.request.id, ask.request.handled)
 
 
 def check_hand_back(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
@@ -140,9 +130,7 @@ def _goes_on_talking(run: RunState, ask: ParsedRequest) -> bool:
 
 def begin_hand_back(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
     work = run.start_work(ask, at)
-    work.event_id = transitions.adopt(
-        run, reduce(transitions.machine_of(run), MachineInput(type="HAND_BACK", at=at)), ask
-    )
+    work.event_id = transitions.hand_back(run, ask, at)
     talks = _goes_on_talking(run, ask)
     run.care.note(_takeover_in_words(run, ask))
     failure, run.failure, run.attempts, run.handled = run.failure, None, 0, []

@@ -1,10 +1,11 @@
-"""One episode of trouble, as a pure state machine.
+"""The contract's state machine: one failure and its recovery, as pure functions. `TRANSITIONS` is its table.
 
-A person asks; the system does the work, then confirms what really happened. `reduce` returns a new
-machine, and an input that is not allowed returns the one that it was given.
+A person asks; the system does the work, then confirms what really happened. `reduce` returns a new `Machine`, and an
+input that is not allowed returns the one that it was given. A run uses this only through `transitions`.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import Field
@@ -13,6 +14,9 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import Actor, Event, Failure, Model, State
 from takeback.contract.policy.settings import DEFAULT_MAX_RETRIES
+
+RevertKind = Literal["undo", "restore"]
+"""The contract's word for a rollback is `restore`."""
 
 
 class MachineCheckpoint(Model):
@@ -27,7 +31,7 @@ class MachineAction(Model):
 
 
 class PendingRevert(Model):
-    kind: Literal["undo", "restore"]
+    kind: RevertKind
     action_ids: list[str]
     back: State
 
@@ -65,14 +69,14 @@ class Machine(MachineOptions):
     handled: list[str] = Field(default_factory=list)
     events: list[Event] = Field(default_factory=list)
     earlier_events: int = Field(default=0, exclude=True)
-    """How many events came before those in `events`: numbers go on across a run's episodes."""
+    """How many events came before those in `events`: numbers go on from one of a run's recoveries to the next."""
 
     def in_effect(self) -> list[MachineAction]:
         reverted = set(self.reverted)
         return [action for action in self.actions if action.id not in reverted]
 
     def revertible(self) -> list[str]:
-        """Newest first."""
+        """The ids of the actions that can still be reverted, newest first."""
         failed = set(self.revert_failed)
         return [a.id for a in reversed(self.in_effect()) if a.reversible and a.id not in failed]
 
@@ -83,19 +87,19 @@ class Machine(MachineOptions):
 
 
 def start(options: MachineOptions | Mapping[str, Any]) -> Machine:
-    """A machine that is `escalated` when given a failure, else `acted`."""
+    """Make a state machine. It is `escalated` when given a failure, else `acted`."""
     given = MachineOptions.model_validate(_without_nulls(options))
     return Machine(**dict(given), state="escalated" if given.failure else "acted")
 
 
 def reduce(machine: Machine, input: MachineInput | Mapping[str, Any]) -> Machine:
-    """The machine after one input."""
+    """Return the state machine as it is after one input."""
     given = MachineInput.model_validate(_without_nulls(input))
-    states, transition = _TRANSITIONS.get(given.type, ((), _refuse))
-    if machine.state not in states:
+    transition = TRANSITIONS.get(given.type)
+    if transition is None or machine.state not in transition.leads:
         return machine
     draft = machine.model_copy()  # Shallow: transitions replace fields, and never change one in place.
-    return draft if transition(draft, given) else machine
+    return draft if transition.apply(draft, given) else machine
 
 
 def _without_nulls(value: Model | Mapping[str, Any]) -> Model | Json:
@@ -117,11 +121,8 @@ def _emit(machine: Machine, at: str, actor: Actor, type: str, payload: Json, out
     machine.events = [*machine.events, event]
 
 
-def _refuse(machine: Machine, input: MachineInput) -> bool:
-    return False
-
-
-def _request_revert(machine: Machine, at: str, kind: Literal["undo", "restore"], ids: list[str]) -> None:
+def request_revert(machine: Machine, at: str, kind: RevertKind, ids: list[str]) -> None:
+    """Enter `undoing` or `restoring` with no checks: a run chooses the actions by its own rules."""
     machine.pending = PendingRevert(kind=kind, action_ids=ids, back=machine.state)
     machine.state = "undoing" if kind == "undo" else "restoring"
     payload = {
@@ -137,13 +138,13 @@ def _undo(machine: Machine, input: MachineInput) -> bool:
     newest = [action.id for action in machine.in_effect()[-1:]]
     if not newest or newest != machine.revertible()[:1]:
         return False
-    _request_revert(machine, input.at, "undo", newest)
+    request_revert(machine, input.at, "undo", newest)
     return True
 
 
 def _restore(machine: Machine, input: MachineInput) -> bool:
     ids = machine.revertible()
-    _request_revert(machine, input.at, "restore", ids)
+    request_revert(machine, input.at, "restore", ids)
     return True if ids else _confirm(machine, input)
 
 
@@ -172,7 +173,10 @@ def _failure_payload(failure: Failure) -> Json:
 def _fail(machine: Machine, input: MachineInput) -> bool:
     if input.failure is None:
         return False
-    machine.state, machine.failure, machine.attempts, machine.handled = "escalated", input.failure, 0, []
+    machine.state = "escalated"
+    machine.failure = input.failure
+    machine.attempts = 0
+    machine.handled = []
     _emit(machine, input.at, "agent", names.FAILED, _failure_payload(input.failure))
     return True
 
@@ -181,7 +185,8 @@ def _retry(machine: Machine, input: MachineInput) -> bool:
     failure = machine.failure
     if failure is None or failure.retry != "safe" or machine.attempts >= machine.max_retries:
         return False
-    machine.state, machine.attempts = "retrying", machine.attempts + 1
+    machine.state = "retrying"
+    machine.attempts += 1
     payload = {"phase": "requested", "actionId": failure.action_id, "attempt": machine.attempts}
     _emit(machine, input.at, "human", names.RETRIED, payload)
     return True
@@ -192,7 +197,8 @@ def _retry_result(machine: Machine, input: MachineInput) -> bool:
     if failure is None:
         return False
     if input.result.ok:
-        machine.state, machine.failure = "acted", None
+        machine.state = "acted"
+        machine.failure = None
         payload = {
             "phase": "confirmed",
             "actionId": failure.action_id,
@@ -203,7 +209,8 @@ def _retry_result(machine: Machine, input: MachineInput) -> bool:
         return True
     if input.result.message is not None:
         failure = failure.model_copy(update={"message": input.result.message})
-    machine.state, machine.failure = "escalated", failure
+    machine.state = "escalated"
+    machine.failure = failure
     payload = {**_failure_payload(failure), "attempt": machine.attempts}
     _emit(machine, input.at, "agent", names.FAILED, payload, outcome=True)
     return True
@@ -217,7 +224,7 @@ def _take_over(machine: Machine, input: MachineInput) -> bool:
 
 
 def pause(machine: Machine, at: str) -> None:
-    """Enter `taken-over` with no questions asked: a run may also be taken over while it is healthy."""
+    """Enter `taken-over` with no checks: a run may also be taken over while it is healthy."""
     machine.state = "taken-over"
     _emit(machine, at, "human", names.PAUSED, {"takeover": True, "open": machine.open_items()})
 
@@ -244,14 +251,48 @@ def _hand_back(machine: Machine, input: MachineInput) -> bool:
     return True
 
 
-_TRANSITIONS: dict[str, tuple[tuple[State, ...], Callable[[Machine, MachineInput], bool]]] = {
-    "UNDO": (("acted", "escalated"), _undo),
-    "RESTORE": (("acted", "escalated"), _restore),
-    "CONFIRM": (("undoing", "restoring"), _confirm),
-    "FAIL": (("acted",), _fail),
-    "RETRY": (("escalated", "restored"), _retry),
-    "RETRY_RESULT": (("retrying",), _retry_result),
-    "TAKE_OVER": (("escalated", "restored"), _take_over),
-    "HANDLE": (("taken-over",), _handle),
-    "HAND_BACK": (("taken-over",), _hand_back),
+@dataclass(frozen=True)
+class MachineTransition:
+    leads: Mapping[State, tuple[State, ...]]
+    """The states in which the input is allowed, each with those that it can lead to."""
+    apply: Callable[[Machine, MachineInput], bool]
+    """Changes a draft of the state machine, or returns False to refuse the input."""
+    when: str
+    """For the docs."""
+
+
+TRANSITIONS = {
+    "UNDO": MachineTransition(
+        {"acted": ("undoing",), "escalated": ("undoing",)},
+        _undo,
+        "An undo is asked for, and the newest action in effect can be reverted.",
+    ),
+    "RESTORE": MachineTransition(
+        {"acted": ("restoring",), "escalated": ("restoring",)},
+        _restore,
+        "A rollback is asked for. With nothing to revert, CONFIRM follows at once.",
+    ),
+    "CONFIRM": MachineTransition(
+        {"undoing": ("acted", "escalated"), "restoring": ("restored",)},
+        _confirm,
+        "The revert has ended. An undo returns to the state that it came from.",
+    ),
+    "FAIL": MachineTransition({"acted": ("escalated",)}, _fail, "The agent or a step has failed."),
+    "RETRY": MachineTransition(
+        {"escalated": ("retrying",), "restored": ("retrying",)},
+        _retry,
+        "A retry is asked for, the failure is `safe`, and attempts are left.",
+    ),
+    "RETRY_RESULT": MachineTransition(
+        {"retrying": ("acted", "escalated")}, _retry_result, "The retry has succeeded, or has failed."
+    ),
+    "TAKE_OVER": MachineTransition(
+        {"escalated": ("taken-over",), "restored": ("taken-over",)},
+        _take_over,
+        "A person takes over, and an item is open.",
+    ),
+    "HANDLE": MachineTransition({"taken-over": ("taken-over",)}, _handle, "A person ticks or unticks an open item."),
+    "HAND_BACK": MachineTransition(
+        {"taken-over": ("handed-back",)}, _hand_back, "A person hands back, and every open item is ticked."
+    ),
 }

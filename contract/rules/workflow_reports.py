@@ -68,7 +68,7 @@ def cut_off(run: RunState, how: str, at: str) -> None:
         if action.status == "reverting":
             action.status, action.problem = "stuck", "Its compensation was cut off."
     if run.work and run.work.is_revert:
-        run.state = run.work.back
+        transitions.abandon_revert(run, run.work)
     run.work = run.follow_up = run.closing = None
     run.closed = False
     if not run.over:
@@ -83,10 +83,7 @@ def _withdrawn(run: RunState, entry: Withdrawn, at: str) -> None:
     transitions.interrupt_retry(run, "the workflow", at)
     action_id, run.failure, run.attempts = run.failure.action_id, None, 0
     run.handled = [item for item in run.handled if item != names.FAILURE_ITEM]
-    if run.work:
-        run.work.back = "acted"
-    if run.state == "escalated":
-        run.state = "acted"
+    transitions.withdraw_failure(run)
     run.progress(at, "system", "withdrawal", {"actionId": action_id, "reason": entry.reason})
 
 
@@ -101,8 +98,7 @@ def _reused(run: RunState, entry: Reused, at: str) -> None:
 
 def _clear(run: RunState, by: str, at: str) -> None:
     transitions.interrupt_retry(run, by, at)
-    run.failure, run.waiting_failures, run.attempts, run.handled = None, [], 0, []
-    run.state, run.restored = "acted", False
+    transitions.drop_failures(run)
 
 
 def _over(run: RunState, entry: WorkflowEnded, at: str) -> None:

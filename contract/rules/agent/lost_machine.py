@@ -3,7 +3,6 @@
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import Refusal, RunFailure
-from takeback.contract.model.placement import StateBeforeLoss
 from takeback.contract.model.reports import MachineAnswered, MachineAway, Relocated
 from takeback.contract.model.state import ParsedRequest, RunState
 from takeback.contract.rules import transitions
@@ -33,20 +32,17 @@ def escalate(run: RunState, at: str) -> None:
     here = run.whereabouts
     if here.aside or not run.agent_live or run.state == "taken-over":
         return
-    if run.state == "retrying":
-        run.retry_event = run.retry_event or f"{run.setup.run_id}:recovery:{run.recovery_events}"
-    here.aside = StateBeforeLoss(state=run.state, failure=run.failure, attempts=run.attempts, restored=run.restored)
     doubt = "The agent may still be working there. " if run.has_process else ""
     message = clean(f"{doubt}{why_away(run)}")
-    transitions.fail(run, RunFailure(message=message, phase=relaunch.phase_of(run), cause="lost", step=_STEP), at)
+    failure = RunFailure(message=message, phase=relaunch.phase_of(run), cause="lost", step=_STEP)
+    transitions.lose_machine(run, failure, at)
 
 
 def arrived(run: RunState, news: MachineAnswered, at: str) -> None:
     """What has really happened meanwhile follows from the log."""
     here, was_away = run.whereabouts, run.is_away
-    if aside := here.aside:
-        run.state, run.failure, run.attempts, run.restored = aside.state, aside.failure, aside.attempts, aside.restored
-    here.away = here.aside = None
+    transitions.regain_machine(run)
+    here.away = None
     if run.place and news.place.epoch > run.place.epoch:
         here.moved_to = news.place
     if was_away:

@@ -85,8 +85,7 @@ def record_cancel(run: RunState, ask: ParsedRequest, at: str) -> str:
     if ask.actor == "system":
         _stopped_by_policy(run, ask, at)
         return event_id
-    if run.state == "taken-over":
-        run.state, run.handled = transitions.resting_state(run), []
+    transitions.cancel_takeover(run)
     transitions.interrupt_retry(run, "a cancel", at)
     admit_failure(run, at, apply_policy=False)
     if run.agent == "finished":

@@ -11,7 +11,6 @@ from takeback.contract.model.state import ActiveRequest, ParsedRequest, PastReve
 from takeback.contract.rules import transitions
 from takeback.contract.rules.agent import relaunch, reports
 from takeback.contract.rules.revert import selection
-from takeback.contract.rules.state_machine import MachineInput, MachineResult, PendingRevert, reduce
 from takeback.contract.text import count, some
 
 REDO_DEPTH = 50
@@ -44,7 +43,7 @@ def begin(
     work.stages = stages
     work.spares, work.in_retry = spares, run.state == "retrying" and spares
     if work.in_retry:
-        run.retry_event = run.retry_event or f"{run.setup.run_id}:recovery:{run.recovery_events}"
+        transitions.remember_retry(run)
     work.horizon = run.journal.next_position
     if ask.command == "redo":
         work.revert = run.redoable[-1].number
@@ -63,22 +62,11 @@ def begin(
         run.notice(gap)
     if ask.command == "undo":
         work.staying = [action.id for action in chosen if selection.cannot_go(ask, action)]
-    sealed = [Action(id=OLDER_ITEM, label="", kind="", position=0, started_at=at)] if stages else []
-    _request(run, work, [action for action in chosen if action.reversible] or sealed, at)
+    work.event_id = transitions.request_revert(run, work, at)
     if not work.queue and not run.agent_live and not stages:
         confirm(run, work, at)
         return None
     return Hold(purpose="revert", spares=spares)
-
-
-def _request(run: RunState, work: ActiveRequest, actions: list[Action], at: str) -> None:
-    machine = transitions.machine_of(run, work.back, actions, run.journal.by_id(work.checkpoint_id))
-    machine = reduce(machine, MachineInput(type="UNDO" if work.command == "undo" else "RESTORE", at=at))
-    # The machine confirms an empty restore at once. The run first holds the agent, which may be acting.
-    machine.events = machine.events[:1]
-    machine.state, machine.restored = "undoing" if work.command == "undo" else "restoring", run.restored
-    machine.events[0].payload["actionIds"] = list(work.queue)
-    work.event_id = transitions.adopt(run, machine, work)
 
 
 def advance(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> Order | None:
@@ -265,7 +253,7 @@ def confirm(run: RunState, work: ActiveRequest, at: str) -> None:
 
 def _let_agent_go_on(run: RunState, work: ActiveRequest, at: str) -> None:
     if work.in_retry and run.failure:
-        run.state, run.restored = "retrying", False
+        transitions.continue_retry(run)
         if run.agent == "finished":
             transitions.settle_retry(run, None, at)
         elif not run.agent_live:
@@ -297,18 +285,12 @@ def _tell_agent(run: RunState, work: ActiveRequest) -> None:
 def _confirm_revert(run: RunState, work: ActiveRequest, at: str) -> None:
     journal = run.journal
     target = journal.by_id(work.checkpoint_id) or journal.base_checkpoint
-    machine = transitions.machine_of(run, actions=[], checkpoint=target)
     name_what_stays([action for action in journal.actions if action.id in work.staying])
     settled = set(work.moved + work.failed + work.staying)
     asked = [action.id for action in reversed(journal.actions) if action.id in settled]
     if work.stages:
         asked = work.moved + work.failed
-    machine.pending = PendingRevert(
-        kind="undo" if work.command == "undo" else "restore", action_ids=asked, back=work.back
-    )
-    machine = reduce(machine, MachineInput(type="CONFIRM", at=at, result=MachineResult(reverted=work.moved)))
-    machine.events[-1].payload.update(_totals(work))
-    transitions.adopt(run, machine)
+    transitions.confirm_revert(run, work, asked, _totals(work), at)
     if work.actor != "agent":
         run.reverted_since_failure = True
 
@@ -358,9 +340,7 @@ def _confirm_redo(run: RunState, work: ActiveRequest, at: str) -> None:
     payload = {"phase": "confirmed", "redone": work.moved, "failed": work.failed, **_totals(work)}
     run.progress(at, "system", "redo", payload, outcome_of=work.event_id)
     if work.moved:
-        run.restored = False
-        if run.state == "restored":
-            run.state = transitions.resting_state(run)
+        transitions.redo_rollback(run)
     latest, journal = run.redoable[-1], run.journal
     is_new_work = redo_is_new_work(run, work)
     if is_new_work and not work.stages:

@@ -68,7 +68,7 @@ def clean_up_closed(home: Home) -> list[str]:
 
 def _clean_up_after(owner: BlobOwner) -> None:
     if owner.kind == STEPS:
-        if credential_files.files_in(owner.folder) and owner.standing().state == "closed":
+        if credential_files.files_in(owner.folder) and owner.status().state == "closed":
             credential_files.remove_from(owner.folder)
     elif owner.run_id is None:
         return
@@ -99,7 +99,7 @@ def _clean_up_after_movable(owner: BlobOwner) -> None:
 
     run = owner.run
     with adoption.adoption_lock(run):
-        if owner.standing().state != "closed":  # It had only left, and has come back.
+        if owner.status().state != "closed":  # It had only left, and has come back.
             return
         close_in_store(run)
         with suppress(TakebackError):  # The bucket is out of reach, so the next round tries again.

@@ -52,7 +52,7 @@ class Takeback:
         spec = RunSpec("bench", "bench", str(tree), WorkspaceSettings(ignore=["!__pycache__/"]))
         self._run = StoredRun.create(Home(folder), spec if attached else replace(spec, command=["bench"]))
         if attached:
-            self._run.enlist()
+            self._run.register()
 
     def first(self) -> None:
         with self._run.log.transaction() as log:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from takeback.contract.text import clean
 
-_PATIENCE = 900
+_TIMEOUT = 900
 
 
 class DownloadFailed(Exception):
@@ -30,9 +30,9 @@ def install(package: str, destination: Path, program: str) -> None:
     # In a process of its own, which draws its progress bar on standard error.
     command = [sys.executable, "-P", "-m", __name__, package, str(partial), str(destination)]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, timeout=_PATIENCE)
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, timeout=_TIMEOUT)
     except subprocess.TimeoutExpired:
-        raise DownloadFailed(f"it took over {_PATIENCE // 60} minutes") from None
+        raise DownloadFailed(f"it took over {_TIMEOUT // 60} minutes") from None
     if done.returncode or not shutil.which(partial / "bin" / program):
         raise DownloadFailed(clean(done.stdout.decode(errors="replace").strip(), 300) or "it was interrupted")
     partial.rename(destination)

@@ -39,7 +39,7 @@ class AgentSupervisor(Supervisor):
         super().__init__(run, wiring)
         self._limits = run.spec.supervision or SupervisionSettings()
         self._workspace.watcher = Watcher(self._workspace.scope)
-        self._listener: AgentEventHandler | None = None
+        self._handler: AgentEventHandler | None = None
         self._stalled_at: float | None = None
         self._concluded_at: float | None = None
 
@@ -51,8 +51,8 @@ class AgentSupervisor(Supervisor):
         if refusal := launch.plan.get("refusal") or launch.unset_variables():
             return self._ending_for(StopReason("missing", refusal))
         take_workspace(self._workspace, log)
-        listener = self._listener = AgentEventHandler(launch, self._workspace, log, self._streams, self._may_act)
-        adapter = listener.adapter
+        handler = self._handler = AgentEventHandler(launch, self._workspace, log, self._streams, self._may_act)
+        adapter = handler.adapter
         invocation = adapter.invocation()
         environment = {**adapter.start.environment, **invocation.environment}
         program = invocation.command[0]
@@ -64,7 +64,7 @@ class AgentSupervisor(Supervisor):
             self._report_lost_message(log)
         write_file(launch.input, invocation.input.encode(errors="replace"), durable=False)
         self._hooks = HookServer(launch.socket)
-        self._selector.register(self._hooks.listener, selectors.EVENT_READ, self._hear_hook)
+        self._selector.register(self._hooks.listener, selectors.EVENT_READ, self._serve_hook)
         log.state.phase = "running"
         log.commit()
         try:
@@ -88,14 +88,14 @@ class AgentSupervisor(Supervisor):
         self._streams.flush()
 
     def _announce(self, log: LogTransaction, prompt: int, command: list[str], environment: dict[str, str]) -> None:
-        assert self._listener
-        listener, adapter = self._listener, self._listener.adapter
+        assert self._handler
+        handler, adapter = self._handler, self._handler.adapter
         if adapter.start.settings.adapter is None:  # Nothing tells when it is ready, or what it does.
-            listener.admit(log, adapter.conversation)
+            handler.admit(log, adapter.conversation)
             self._workspace.begin_action(log, self._run.spec.label)
             log.commit()
         self._execute(log, command, environment, [prompt, *self._streams.outputs()])
-        listener.calls.agent_pid = self._command.pid if self._command else 0
+        handler.calls.agent_pid = self._command.pid if self._command else 0
 
     def _may_act(self, log: LogTransaction) -> bool:
         stopped = log.state.stopping or self._cancelled or self._given_up is not None
@@ -104,21 +104,21 @@ class AgentSupervisor(Supervisor):
     def _read(self, line: str, is_error: bool) -> bool:
         understood = True
         with self._journaling():
-            understood = self._listener is not None and self._listener.read(line, is_error)
-        if self._listener and self._listener.impostor:
-            self._refuse_impostor()
+            understood = self._handler is not None and self._handler.read(line, is_error)
+        if self._handler and self._handler.wrong_conversation:
+            self._refuse_wrong_conversation()
         return understood
 
-    def _hear_hook(self) -> None:
-        assert self._listener
+    def _serve_hook(self) -> None:
+        assert self._handler
         if hook := self._hooks.accept():
             self._streams.drain()
-            self._streams.has_news = True
+            self._streams.has_output = True
             with self._journaling():
-                self._listener.hear(hook)
+                self._handler.handle_hook(hook)
             self._streams.flush()
-        if self._listener.impostor:
-            self._refuse_impostor()
+        if self._handler.wrong_conversation:
+            self._refuse_wrong_conversation()
 
     @contextmanager
     def _journaling(self) -> Iterator[None]:
@@ -129,54 +129,56 @@ class AgentSupervisor(Supervisor):
             reason = f"The agent was stopped, because its calls could not be journaled. {explain(error).reason}"
             self._give_up(self._ending_for(StopReason("startup", reason)))
 
-    def _refuse_impostor(self) -> None:
-        assert self._listener
+    def _refuse_wrong_conversation(self) -> None:
+        assert self._handler
         wanted = self._launch.plan["conversation"]
-        reason = f"It was to resume conversation {wanted}, but opened {self._listener.impostor}, and was stopped."
+        reason = (
+            f"It was to resume conversation {wanted}, but opened {self._handler.wrong_conversation}, and was stopped."
+        )
         if self._command and self._status is None:
             with suppress(OSError):  # At once, in case its hooks are off.
                 os.killpg(self._command.pid, signal.SIGKILL)
         self._give_up(self._ending_for(StopReason("startup", reason)))
 
-    def _look(self, awake: float) -> None:
-        assert self._listener
-        listener, limits = self._listener, self._limits
-        if listener.calls.background_has_ended:
+    def _check_health(self, awake: float) -> None:
+        assert self._handler
+        handler, limits = self._handler, self._limits
+        if handler.calls.background_has_ended:
             with self._journaling(), self._run.log.transaction() as log:
-                listener.calls.end_background(log)
-        self._stalled_at = (self._stalled_at or awake) if listener.stall else None
-        self._concluded_at = (self._concluded_at or awake) if listener.concluded else None
-        if listener.stall and self._stalled_at and self._is_hopeless(listener.stall, awake - self._stalled_at):
-            self._give_up(self._ending_for(listener.stall))
+                handler.calls.end_background(log)
+        self._stalled_at = (self._stalled_at or awake) if handler.stall else None
+        self._concluded_at = (self._concluded_at or awake) if handler.concluded else None
+        if handler.stall and self._stalled_at and self._is_not_worth_waiting(handler.stall, awake - self._stalled_at):
+            self._give_up(self._ending_for(handler.stall))
         elif self._concluded_at and awake - self._concluded_at > min(EXIT_GRACE, limits.hang_timeout):
-            self._give_up(self._judge(None))
-        elif not listener.prompted and awake > limits.startup_timeout:
+            self._give_up(self._ending_by_verdict(None))
+        elif not handler.prompted and awake > limits.startup_timeout:
             self._give_up(self._not_ready(f"It was not ready after {limits.startup_timeout:g} s (startup_timeout)."))
         else:
-            super()._look(awake)
+            super()._check_health(awake)
 
-    def _is_hopeless(self, stall: StopReason, waited: float) -> bool:
-        assert self._listener
-        patience = min(OWN_RETRIES, self._limits.limit_poll_base)
+    def _is_not_worth_waiting(self, stall: StopReason, waited: float) -> bool:
+        assert self._handler
+        timeout = min(OWN_RETRIES, self._limits.limit_poll_base)
         if stall.kind == "limit":
-            patience = 0 if stall.reset_at and stall.reset_at > time.time() + patience else patience
+            timeout = 0 if stall.reset_at and stall.reset_at > time.time() + timeout else timeout
         elif stall.kind == "login" or stall.is_final:
-            patience = 0
+            timeout = 0
         else:
             return False
-        return waited >= patience + (OWN_RETRIES if self._listener.calls.busy else 0)
+        return waited >= timeout + (OWN_RETRIES if self._handler.calls.busy else 0)
 
     def _waits_for_work(self) -> bool:
         return False  # A call that runs a server would keep the agent from its task for ever.
 
     def _hung(self, evidence: list[str]) -> Ending:
-        assert self._listener
-        listener = self._listener
-        if listener.concluded:
-            return self._judge(None)
-        if not listener.prompted:
+        assert self._handler
+        handler = self._handler
+        if handler.concluded:
+            return self._ending_by_verdict(None)
+        if not handler.prompted:
             return self._not_ready("It hung while it started.")
-        if not listener.calls.busy and (cause := listener.stall or listener.adapter.behind_silence()):
+        if not handler.calls.busy and (cause := handler.stall or handler.adapter.suspected_limit()):
             return self._ending_for(cause)
         hung = f"No output, no file change and no CPU for {self._limits.hang_timeout:g} s."
         return self._ending_for(StopReason("hang", hung), evidence)
@@ -186,20 +188,20 @@ class AgentSupervisor(Supervisor):
 
     def _conclude(self, status: int) -> Ending:
         """Nothing of an agent's outlives it, since it could write at any time, and no call would answer for that."""
-        assert self._listener
+        assert self._handler
         self._selector.unregister(self._hooks.listener)
         self._hooks.close()
         self._streams.finish()
-        ending = self._given_up or self._judge(status)
+        ending = self._given_up or self._ending_by_verdict(status)
         asks = ending.trouble is not None and ending.trouble["kind"] == "question"
         with suppress(OSError, TakebackError), self._run.log.transaction() as log:
-            self._launch.note_last_words(self._listener.last_words)
-            self._listener.calls.finish(log)
+            self._launch.note_last_words(self._handler.last_words)
+            self._handler.calls.finish(log)
             if (ending.how == "finished" or asks) and self._may_act(log):
-                self._listener.at_work(log)
+                self._handler.at_work(log)
         leftovers = self._end_leftovers()
         # To end with a question is no failure, whatever exit status says so.
-        outcome = "unknown" if self._listener.calls.busy else "ok" if asks and not self._given_up else None
+        outcome = "unknown" if self._handler.calls.busy else "ok" if asks and not self._given_up else None
         return replace(ending, leftovers=leftovers, outcome=outcome)
 
     def _end_leftovers(self) -> list[str]:
@@ -214,55 +216,53 @@ class AgentSupervisor(Supervisor):
                 return tree.names()
         return []
 
-    def _judge(self, status: int | None) -> Ending:
-        assert self._listener
+    def _ending_by_verdict(self, status: int | None) -> Ending:
+        assert self._handler
         try:
-            trouble = self._listener.adapter.verdict(status)
+            stop_reason = self._handler.adapter.verdict(status)
         except Exception as error:
-            trouble = StopReason("crash", f"Its output could not be understood ({type(error).__name__}).")
-        if trouble is None:
+            stop_reason = StopReason("crash", f"Its output could not be understood ({type(error).__name__}).")
+        if stop_reason is None:
             return Ending("finished", 0)
         exit_code = shell_status(status) if status else None
-        if trouble.kind == "crash":
+        if stop_reason.kind == "crash":
             how = "" if status is None else f" It {exit_in_words(status)}."
-            trouble = replace(trouble, message=_sentence(trouble.message) + how)
-            if not self._listener.prompted:
-                said = [line for line in self._streams.last_errors if line not in trouble.message]
-                trouble = StopReason("startup", " ".join([trouble.message, *said]))
-        return replace(self._ending_for(trouble), exit_code=exit_code)
+            stop_reason = replace(stop_reason, message=_sentence(stop_reason.message) + how)
+            if not self._handler.prompted:
+                said = [line for line in self._streams.last_errors if line not in stop_reason.message]
+                stop_reason = StopReason("startup", " ".join([stop_reason.message, *said]))
+        return replace(self._ending_for(stop_reason), exit_code=exit_code)
 
-    def _ending_for(self, trouble: StopReason, evidence: list[str] | None = None) -> Ending:
-        listener, name, message = self._listener, self._launch.name, trouble.message
-        prompted = listener is not None and listener.prompted
+    def _ending_for(self, stop_reason: StopReason, evidence: list[str] | None = None) -> Ending:
+        handler, name, message = self._handler, self._launch.name, stop_reason.message
+        prompted = handler is not None and handler.prompted
         resuming = bool(self._launch.plan["conversation"])
-        if trouble.kind == "login" and listener:
-            message = (
-                f"{name} is not logged in, or cannot pay: {_sentence(message[:250])} {listener.adapter.login_help}"
-            )
-        elif trouble.kind == "limit":
+        if stop_reason.kind == "login" and handler:
+            message = f"{name} is not logged in, or cannot pay: {_sentence(message[:250])} {handler.adapter.login_help}"
+        elif stop_reason.kind == "limit":
             message = _sentence(message)
-        elif trouble.kind == "question" and not trouble.is_printed:
+        elif stop_reason.kind == "question" and not stop_reason.is_printed:
             self._streams.show_line(f"? {message}")
             self._streams.flush()
-        elif trouble.kind == "gone" or (trouble.kind == "startup" and not prompted):
+        elif stop_reason.kind == "gone" or (stop_reason.kind == "startup" and not prompted):
             message = f"{name} could not {'resume its conversation' if resuming else 'start'}. {message}"
-        elif trouble.kind in ("crash", "hang", "context"):
-            verb = {"crash": "crashed", "hang": "hung", "context": "ran out of context"}[trouble.kind]
+        elif stop_reason.kind in ("crash", "hang", "context"):
+            verb = {"crash": "crashed", "hang": "hung", "context": "ran out of context"}[stop_reason.kind]
             message = f"{name} {verb}. {_sentence(message)}"
-        reset_at = trouble.reset_at
+        reset_at = stop_reason.reset_at
         is_sane = reset_at is not None and 0 < reset_at < time.time() + _FURTHEST_RESET
         details = {
-            "kind": trouble.kind,
+            "kind": stop_reason.kind,
             "resetAt": datetime.fromtimestamp(reset_at, UTC).isoformat() if reset_at and is_sane else None,
             "evidence": evidence or [],
         }
         return Ending(
             "failed",
-            message=listener.clean(message) if listener else message,
-            dispatched=prompted and trouble.kind != "gone",
+            message=handler.clean(message) if handler else message,
+            dispatched=prompted and stop_reason.kind != "gone",
             resuming=resuming,
             trouble=details,
-            question=listener.whole(trouble) if listener and trouble.kind == "question" else None,
+            question=handler.whole(stop_reason) if handler and stop_reason.kind == "question" else None,
         )
 
 

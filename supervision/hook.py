@@ -9,7 +9,7 @@ import sys
 
 REFUSED = 2
 """The one exit status at which agents hold a tool back. After any other failure they run it."""
-PATIENCE = 3000.0
+TIMEOUT = 3000.0
 LARGEST_PAYLOAD = 64 << 20
 
 
@@ -17,7 +17,7 @@ def ask(address: str, event: str) -> bytes:
     folder, _, name = address.rpartition("/")
     os.chdir(folder)  # A socket's path may have only about a hundred bytes.
     link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
-    link.settimeout(PATIENCE)
+    link.settimeout(TIMEOUT)
     # Input first, so that the supervisor never waits for an agent.
     payload = sys.stdin.buffer.read(LARGEST_PAYLOAD + 1)  # One more, for the supervisor to refuse it by.
     link.connect(name)

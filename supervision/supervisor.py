@@ -50,7 +50,7 @@ _SET_CHILD_SUBREAPER = 36
 _RECORD_AGAIN_AFTER = 2.0
 _PROGRESS_EVERY = 0.1
 _PULSE = SIGN_OF_LIFE_EVERY / 2
-_FRONT_PATIENCE = 2.0
+_FOREGROUND_TIMEOUT = 2.0
 _PROCESSES_IN_EVIDENCE = 10
 
 
@@ -60,7 +60,7 @@ class Supervisor:
         self._selector = selectors.DefaultSelector()
         self._streams = self._open_streams()
         self._workspace = Workspace(run)
-        self._silence: HangDetector | None = None
+        self._hang_detector: HangDetector | None = None
         self._given_up: Ending | None = None
         """Why this process has stopped the command."""
         self._command: subprocess.Popen[bytes] | None = None
@@ -70,7 +70,7 @@ class Supervisor:
         self._cancelled = False
         self._progress_shown = 0.0
         self._canceller: threading.Thread | None = None
-        self._lifeline: LeaseGate | None = None
+        self._lease_gate: LeaseGate | None = None
 
     def _open_streams(self) -> Streams:
         return Streams(self._wiring, self._run.output, self._selector)
@@ -79,13 +79,13 @@ class Supervisor:
         self._prepare()
         ending = self._start() or self._wait_for_exit()
         self._streams.tell(frames.EXITED, json.dumps(ending.exit_code).encode())
-        self._streams.wait_for_front(_FRONT_PATIENCE)
+        self._streams.wait_for_foreground(_FOREGROUND_TIMEOUT)
         note_alive(self._run)
         self._record(ending)
         signal.setitimer(signal.ITIMER_REAL, 0)
         # What the command left running keeps a parent that can be found, and a place for its output.
         while self._command and self._has_children:
-            self._wait_for_news()
+            self._wait_for_io()
 
     def _prepare(self) -> None:
         wake_read, wake_write = os.pipe()
@@ -107,20 +107,22 @@ class Supervisor:
         if self._wiring.lifeline is not None:
             from takeback.supervision.failover.lease_gate import LeaseGate
 
-            self._lifeline = LeaseGate(self._run, self._wiring.lifeline)
-        heartbeat.keep(self._run, self._lifeline.check if self._lifeline else None)
+            self._lease_gate = LeaseGate(self._run, self._wiring.lifeline)
+        heartbeat.keep(self._run, self._lease_gate.check if self._lease_gate else None)
         if limits := self._run.spec.supervision:
-            self._silence = HangDetector(limits.hang_timeout, lambda: self._tree().cpu_used(), self._last_change_ns)
+            self._hang_detector = HangDetector(
+                limits.hang_timeout, lambda: self._tree().cpu_used(), self._last_change_ns
+            )
 
     def _start(self) -> Ending | None:
         """An ending means that the command was not started."""
-        front = self._streams.front
-        if front and frames.receive(front) is None:
+        foreground = self._streams.foreground
+        if foreground and frames.receive(foreground) is None:
             return Ending.before_start("`takeback run` ended before the command was started.")
         if self._wiring.detached:
-            self._streams.drop_front()
-        elif front:
-            self._selector.register(front, selectors.EVENT_READ)
+            self._streams.drop_foreground()
+        elif foreground:
+            self._selector.register(foreground, selectors.EVENT_READ)
         try:
             while True:
                 with self._run.log.transaction() as log:
@@ -157,9 +159,9 @@ class Supervisor:
         }
         stdin, stdout, stderr = streams
         inherited = self._wiring.extra
-        if lifeline := self._lifeline:
-            lifeline.await_leave(log)
-            marks[names.EPOCH_VARIABLE], inherited = str(log.state.epoch), [*inherited, lifeline.fd]
+        if lease_gate := self._lease_gate:
+            lease_gate.wait_for_lease(log)
+            marks[names.EPOCH_VARIABLE], inherited = str(log.state.epoch), [*inherited, lease_gate.fd]
 
         def execute(command: list[str]) -> "subprocess.Popen[bytes]":
             return subprocess.Popen(
@@ -183,8 +185,8 @@ class Supervisor:
             # As a shell does with a script that has no #! line.
             script = shutil.which(words[0], path=environment.get("PATH")) or words[0]
             self._command = execute(["/bin/sh", script, *words[1:]])
-        if lifeline:
-            lifeline.tie(self._command.pid)
+        if lease_gate:
+            lease_gate.tie(self._command.pid)
         self._streams.let_go()
         self._streams.tell(frames.STARTED, str(self._command.pid).encode())
         log.state.process = identify(self._command.pid)
@@ -201,32 +203,32 @@ class Supervisor:
         while self._status is None:
             if self._cancelled:
                 self._cancel(signal.SIGINT)
-            self._wait_for_news(_PULSE)
+            self._wait_for_io(_PULSE)
             if time.monotonic() - noted > SIGN_OF_LIFE_EVERY - _PULSE / 2:
                 noted = time.monotonic()
                 note_alive(self._run)
             if self._status is None and not self._canceller:
-                self._look(awake())
+                self._check_health(awake())
         while self._canceller and self._canceller.is_alive():
-            self._wait_for_news(0.05)
+            self._wait_for_io(0.05)
         ending = self._conclude(self._status)
-        if self._lifeline:
-            ending = self._lifeline.explain(ending)
+        if self._lease_gate:
+            ending = self._lease_gate.explain(ending)
         interrupted = self._cancelled or (bool(self._wiring.terminal) and self._status == -signal.SIGINT)
         return replace(ending, how="cancelled") if interrupted else ending
 
-    def _look(self, awake: float) -> None:
+    def _check_health(self, awake: float) -> None:
         """Called several times a second, with how long the command has run."""
-        silence = self._silence
-        if silence is None or not silence.is_due(awake):
+        detector = self._hang_detector
+        if detector is None or not detector.is_due(awake):
             return
-        attended = bool(self._wiring.terminal and self._streams.front)
-        if self._streams.has_news or attended or self._suspended or self._run.log.state().gate != "open":
-            self._streams.has_news = False
-            silence.broken()
-        evidence = silence.evidence(awake)
+        attended = bool(self._wiring.terminal and self._streams.foreground)
+        if self._streams.has_output or attended or self._suspended or self._run.log.state().gate != "open":
+            self._streams.has_output = False
+            detector.reset()
+        evidence = detector.evidence(awake)
         if evidence and self._waits_for_work():
-            silence.broken()
+            detector.reset()
         elif evidence:
             self._give_up(self._hung([evidence, *self._tree().states()[:_PROCESSES_IN_EVIDENCE]]))
 
@@ -259,24 +261,24 @@ class Supervisor:
             return replace(self._given_up, exit_code=shell_status(status) or None, outcome="unknown")
         return Ending.of_status(status, leftovers)
 
-    def _wait_for_news(self, timeout: float | None = None) -> None:
+    def _wait_for_io(self, timeout: float | None = None) -> None:
         for key, _ in self._selector.select(timeout):
             if key.fd == self._wake:
                 os.read(self._wake, 4096)
                 self._reap()
-            elif self._streams.front and key.fileobj is self._streams.front:
-                self._hear_front()
+            elif self._streams.foreground and key.fileobj is self._streams.foreground:
+                self._read_foreground()
             elif key.data:
                 key.data()
             else:
                 self._streams.pump(key.fd)
 
-    def _hear_front(self) -> None:
-        frame = self._streams.front and frames.receive(self._streams.front)
+    def _read_foreground(self) -> None:
+        frame = self._streams.foreground and frames.receive(self._streams.foreground)
         if frame and frame[0] != frames.GO:
             return self._streams.reader_left(frame[0])
         if not frame:
-            self._streams.drop_front()
+            self._streams.drop_foreground()
         self._continue_after_ctrl_z()
 
     def _continue_after_ctrl_z(self) -> None:
@@ -301,7 +303,7 @@ class Supervisor:
             elif os.WSTOPSIG(status) == signal.SIGTSTP:
                 self._suspended = True
                 self._streams.tell(frames.SUSPENDED)
-                if not self._streams.front:
+                if not self._streams.foreground:
                     self._continue_after_ctrl_z()
 
     def _cancel(self, first: signal.Signals) -> None:
@@ -332,13 +334,13 @@ class Supervisor:
                 time.sleep(_RECORD_AGAIN_AFTER)
             else:
                 self._streams.tell(frames.RECORDED)
-                self._streams.drop_front()
+                self._streams.drop_foreground()
                 return
         self._tell_unrecorded(store_is_gone(self._run.home))
 
     def _tell_unrecorded(self, error: TakebackError) -> None:
         self._streams.tell(frames.RECORDED, json.dumps([error.code, error.reason]).encode())
-        self._streams.drop_front()
+        self._streams.drop_foreground()
 
     def _show_progress(self, phase: str, done: int, total: int | None) -> None:
         if time.monotonic() - self._progress_shown > _PROGRESS_EVERY:

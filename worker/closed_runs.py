@@ -32,7 +32,7 @@ async def ask(client: Client, home: Home) -> dict[str, OwnerStatus]:
 
 async def standing_of(client: Client, owner: BlobOwner) -> OwnerStatus:
     """Only its own end closes a run. One that was terminated is open, since its workflow is started again."""
-    local, run_id = owner.standing(), owner.run_id
+    local, run_id = owner.status(), owner.run_id
     if run_id is None or local == OPEN:
         return local
     try:
@@ -69,7 +69,7 @@ def _not_found(owner: BlobOwner) -> OwnerStatus:
     """Its history has expired, it never had one, or it lives on another cluster."""
     folder = owner.folder
     with suppress(TakebackError, FileNotFoundError):
-        state, rewritten = owner.state(), (folder / "spec.json").stat().st_mtime
+        state, rewritten = owner.log_state(), (folder / "spec.json").stat().st_mtime
         if owner.run.unstarted.exists():
             return OPEN
         if not (state.actions or state.launch or owner.is_listed) and is_abandoned(folder):

@@ -75,7 +75,7 @@ async def collect(services: Services, dry_run: bool = False, scheduled: bool = F
             unasked = explain(error).reason
     collection = GarbageCollection(services.home, settings, learned, before_dropping=_clear_beside_workspace)
     if scheduled:
-        collection.patience, collection.slack = SCHEDULED_PATIENCE, SCHEDULED_SLACK
+        collection.timeout, collection.slack = SCHEDULED_PATIENCE, SCHEDULED_SLACK
     report = collection.run(dry_run)
     if not dry_run:
         report.warnings += clean_up_closed(services.home)

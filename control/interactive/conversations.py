@@ -103,7 +103,7 @@ class InteractiveConversation:
         newest = next(runs_around(self._home, run.spec.workspace), None)
         is_hidden_by_ended_run = newest and newest.key != run.key and newest.log.state().phase == "ended"
         if is_hidden_by_ended_run:
-            run.enlist()
+            run.register()
 
     def _shared(self) -> StoredRun | None:
         for run in open_attached_runs(self._home):
@@ -130,7 +130,7 @@ class InteractiveConversation:
         with start.new_run(self._home, spec) as run:
             notices = start.take_first_snapshot(run, policy, lambda *_: None, self._state, self._environment)
             start.await_temporal(run, policy.recovery)
-        run.enlist()
+        run.register()
         closed = f"Run {earlier.spec.run_id} is closed, so its work can no longer be undone. " if earlier else ""
         self._say(f"{closed}takeback protects this conversation as run {spec.run_id}.")
         self._say(f"Protected: {start.protected_by(run)}.")

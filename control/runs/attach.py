@@ -72,7 +72,7 @@ async def attach(
             note_own_variables(run)
             notices = start.take_first_snapshot(run, policy, progress)
             await operator.start(run, policy.recovery, label)
-        run.enlist()
+        run.register()
     for notice in notices:
         warn(notice)
     return run

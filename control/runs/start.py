@@ -165,7 +165,7 @@ def reopen(run: StoredRun, hook_state: HookState) -> bool:
         state.gate = "open"
         state.lent = []
         hook_state.save(state)
-    run.enlist()
+    run.register()
     return True
 
 

@@ -111,7 +111,7 @@ def _prepare(staged: Home, backup: Backup) -> RestoredHome:
             )
             raise TakebackError("run_is_alive", printable(reason))
         try:
-            if owner.standing().state != "closed" and after_restore.mark_restored(
+            if owner.status().state != "closed" and after_restore.mark_restored(
                 owner, backup.taken_at, is_same_machine
             ):
                 outcome.in_doubt.append(owner.name)

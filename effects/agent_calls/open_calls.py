@@ -78,14 +78,14 @@ class OpenCall:
         return self.is_shell and any(_runs(pid, _is_our_command) for pid in self._newer_children())
 
     @property
-    def waits(self) -> bool:
+    def awaits_approval(self) -> bool:
         """For approval, as far as anyone has seen. A call that ends so was denied."""
         return self.idle is not None and self.idle[1] == NEVER
 
     @property
     def is_unwatched(self) -> bool:
         """It may have been approved, and have run."""
-        return self.waits and self.is_shell and not is_alive(self.listener)
+        return self.awaits_approval and self.is_shell and not is_alive(self.listener)
 
     def started_at(self) -> int | None:
         """Return when the call's command started, to within a second, if it is running."""
@@ -177,7 +177,7 @@ class HookState:
 
     @property
     def may_reach_databases(self) -> bool:
-        ran = (call for call in self.calls if call.paths is None and (call.is_unwatched or not call.waits))
+        ran = (call for call in self.calls if call.paths is None and (call.is_unwatched or not call.awaits_approval))
         return any(ran) or not self.background_slept
 
 

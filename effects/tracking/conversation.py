@@ -29,85 +29,79 @@ _HOOK_FILES = {
 }
 
 
-def check_no_call_running(log_state: LogState) -> None:
-    if busy := [call for call in HookState.of(log_state).calls if call.is_at_work]:
+def check_no_call_running(state: LogState) -> None:
+    if busy := [call for call in HookState.of(state).calls if call.is_at_work]:
         reason = f"The agent is in the middle of a call ({busy[0].label}). Wait for it, or interrupt it."
         raise TakebackError("agent_live", reason)
 
 
-def counts_in_takeover(workspace: "Workspace", log_state: LogState) -> bool:
+def counts_in_takeover(workspace: "Workspace", state: LogState) -> bool:
     """Nothing stops a call that is open, or what one has left in the background."""
-    state = HookState.of(log_state)
-    return (
-        workspace.is_conversation(log_state)
-        and log_state.snapshot is not None
-        and bool(state.calls or state.background)
-    )
+    hooks = HookState.of(state)
+    return workspace.is_conversation(state) and state.snapshot is not None and bool(hooks.calls or hooks.background)
 
 
-def has_other_writer(run: StoredRun, log_state: LogState) -> bool:
+def has_other_writer(run: StoredRun, state: LogState) -> bool:
     """Another run or a revert is writing. Only once that is over can its changes be told from the calls'."""
-    if not (log_state.lent and run.attached):
+    if not (state.lent and run.attached):
         return False
     try:
-        run.lock("reading").check(log_state.lent)
+        run.lock("reading").check(state.lent)
     except TakebackError:
         return True
     return revert_status.under_way(run)
 
 
 def close_after_other_writer(workspace: "Workspace", log: LogTransaction, writes: RevertWrites | None) -> None:
-    log_state = log.state
-    state = HookState.of(log_state)
-    if writes and not writes.is_outside and log_state.databases and state.beside_revert().may_reach_databases:
-        workspace.databases.record_changes(log, log_state.label, doubtful=True)
+    state = log.state
+    hooks = HookState.of(state)
+    if writes and not writes.is_outside and state.databases and hooks.beside_revert().may_reach_databases:
+        workspace.databases.record_changes(log, state.label, doubtful=True)
     workspace.record_changes(log, beside=writes)
-    if state.calls and all(call.outcome and not call.formatters for call in state.calls):
-        state.calls = []
-    note_action_closed(workspace.run, log_state, state)
-    state.save(log_state)
+    if hooks.calls and all(call.outcome and not call.formatters for call in hooks.calls):
+        hooks.calls = []
+    note_action_closed(workspace.run, state, hooks)
+    hooks.save(state)
 
 
-def note_action_closed(run: StoredRun, log_state: LogState, state: HookState) -> None:
+def note_action_closed(run: StoredRun, state: LogState, hooks: HookState) -> None:
     """From here on, changes count only for the calls that are still open, and for the background."""
-    state.background = list(filter(is_alive, state.background))
-    state.footprint = write_fingerprint(state.background) if state.background else 0
-    if not state.calls:
+    hooks.background = list(filter(is_alive, hooks.background))
+    hooks.footprint = write_fingerprint(hooks.background) if hooks.background else 0
+    if not hooks.calls:
         between = None if run.attached else run.spec.label
-        log_state.label = state.background_label if state.background else between
-        if run.attached and not state.background:
-            log_state.snapshot = None
+        state.label = hooks.background_label if hooks.background else between
+        if run.attached and not hooks.background:
+            state.snapshot = None
 
 
-def forget_snapshots(log_state: LogState) -> None:
+def forget_snapshots(state: LogState) -> None:
     """They do not have the paths that were tracked since."""
-    state, log_state.baseline = HookState.of(log_state), None
-    for call in state.calls:
+    hooks, state.baseline = HookState.of(state), None
+    for call in hooks.calls:
         call.meanwhile = None
-    state.save(log_state)
+    hooks.save(state)
 
 
 def rescan_between_calls(workspace: "Workspace", log: LogTransaction, blame: bool) -> None:
     """Between calls, scan in full. With `blame`, what the watcher has missed is the run's."""
-    log_state, watcher = log.state, workspace.watcher
-    if log_state.snapshot or log_state.lent or log_state.gate != "open" or not watcher:
+    state, watcher = log.state, workspace.watcher
+    if state.snapshot or state.lent or state.gate != "open" or not watcher:
         return
     with Blobs(workspace.run.home) as blobs:
-        watched_at, was_watching, roots = time.time_ns(), watcher.is_watching, workspace.covered(log_state)
+        watched_at, was_watching, roots = time.time_ns(), watcher.is_watching, workspace.covered(state)
         watched = watcher.capture(blobs, roots, workspace.progress).snapshot.save()
         found = capture(blobs, workspace.scope, roots) if was_watching else None
         if found and (changeset := Changeset.between(blobs, watched, found.snapshot)).changes:
             watcher.close()  # Or it would go on believing what it did.
             if blame:
                 workspace.journal_missed(log, changeset, found, watched_at)
-        log_state.baseline, log_state.label = found.snapshot.save() if found else watched, None
+        state.baseline, state.label = found.snapshot.save() if found else watched, None
         blobs.commit()
 
 
-def are_database_changes_ambiguous(workspace: "Workspace", log_state: LogState) -> bool:
-    return workspace.is_conversation(log_state) and (
-        log_state.gate == "held" or not HookState.of(log_state).is_sure(workspace.run)
-    )
+def are_database_changes_ambiguous(workspace: "Workspace", state: LogState) -> bool:
+    return workspace.is_conversation(state) and (state.gate == "held" or not HookState.of(state).is_sure(workspace.run))
 
 
 def notice_lost_hooks(workspace: "Workspace", log: LogTransaction, changeset: Changeset) -> None:

@@ -110,7 +110,7 @@ class Workspace:
         own = layout.git_dirs_of(self.path, found.git_pointers, spec.environment.get("GIT_DIR"))
         if not (outer := layout.outer_repositories(own, self.path)):
             return
-        self.run.respecify(replace(spec, repositories=outer, git_parts=layout.parts_left_out(outer, own, self.path)))
+        self.run.replace_spec(replace(spec, repositories=outer, git_parts=layout.parts_left_out(outer, own, self.path)))
         self.scope = self._scope_for(log_state)
         more = capture(blobs, self.scope, self.covered(log_state)[len(self.roots(log_state)) :], progress=self.progress)
         found.snapshot.roots |= more.snapshot.roots
@@ -470,7 +470,7 @@ class Workspace:
         if self.watcher:
             self.watcher.use(self.scope)
             return self.watcher.capture(blobs, self.covered(log_state), self.progress, is_after)
-        return capture(blobs, self.scope, self.covered(log_state), progress=self.progress, within_room=is_after)
+        return capture(blobs, self.scope, self.covered(log_state), progress=self.progress, only_what_fits=is_after)
 
     def _name_unprotected(self, log: LogTransaction, found: CaptureResult) -> None:
         for text in warnings.about_unprotected(found.unprotected, self.path):

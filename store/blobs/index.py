@@ -34,11 +34,11 @@ _MOST_PARAMETERS = 900
 class BlobIndex:
     """Not safe for threads: `Blobs` calls it under a lock."""
 
-    def __init__(self, packs: Path, present: bool = True) -> None:
-        """Only whoever keeps house is not `present`."""
+    def __init__(self, packs: Path, blocks_gc: bool = True) -> None:
+        """Only whoever keeps house is not `blocks_gc`."""
         self._packs, self._path = packs, packs / "index.db"
-        with self._explained(), locked(packs / "index.lock"), ExitStack() as resources:
-            if present:
+        with self._as_takeback_errors(), locked(packs / "index.lock"), ExitStack() as resources:
+            if blocks_gc:
                 resources.callback(os.close, usage_lock.enter(packs))
             if not self._path.exists():
                 os.close(open_private(self._path, os.O_RDWR))
@@ -51,7 +51,7 @@ class BlobIndex:
             self.close = resources.pop_all().close
 
     def locate(self, digest: bytes) -> Location | None:
-        with self._explained():
+        with self._as_takeback_errors():
             query = "SELECT pack, offset, length FROM blobs WHERE digest = ?"
             found: Location | None = self._db.execute(query, (digest,)).fetchone()
             return found
@@ -60,7 +60,7 @@ class BlobIndex:
         """Those that are `trusted` need not be stored again."""
         found, condition = {}, "NOT damaged AND" if trusted else ""
         for start in range(0, len(digests), _MOST_PARAMETERS):
-            with self._explained():
+            with self._as_takeback_errors():
                 some = digests[start : start + _MOST_PARAMETERS]
                 marks = ",".join("?" * len(some))
                 query = f"SELECT digest, pack, offset, length FROM blobs WHERE {condition} digest IN ({marks})"
@@ -73,14 +73,14 @@ class BlobIndex:
 
     def mark_damaged(self, digest: bytes, location: Location) -> None:
         with self._transaction():
-            self._distrust("digest = ? AND pack = ? AND offset = ?", (digest, *location[:2]))
+            self._mark_damaged_where("digest = ? AND pack = ? AND offset = ?", (digest, *location[:2]))
 
     def count_damaged(self) -> int:
-        with self._explained():
+        with self._as_takeback_errors():
             return int(self._db.execute(f"SELECT count(*) FROM blobs WHERE damaged & {DAMAGED}").fetchone()[0])
 
     def pack_sizes(self) -> dict[str, int]:
-        with self._explained():
+        with self._as_takeback_errors():
             return dict(self._db.execute("SELECT name, size FROM packs"))
 
     def used_sizes(self) -> dict[str, int]:
@@ -92,15 +92,15 @@ class BlobIndex:
         for name, size in self.pack_sizes().items():
             if self._actual_size(name) < size:
                 with self._transaction():  # It may only have been emptied, and be in use again.
-                    self._distrust("pack = ? AND offset + length > ?", (name, self._actual_size(name)))
-        with self._explained():
+                    self._mark_damaged_where("pack = ? AND offset + length > ?", (name, self._actual_size(name)))
+        with self._as_takeback_errors():
             return int(self._db.execute("SELECT epoch FROM health").fetchone()[0])
 
     def rows(self, at_once: int, where: str = "1", values: tuple[object, ...] = ()) -> Iterator[list[Row]]:
         """No lock is held between batches."""
         last = b""
         while True:
-            with self._explained():
+            with self._as_takeback_errors():
                 query = f"SELECT * FROM blobs WHERE digest > ? AND {where} ORDER BY digest LIMIT ?"
                 batch = self._db.execute(query, (last, *values, at_once)).fetchall()
             if not batch:
@@ -109,7 +109,7 @@ class BlobIndex:
             yield batch
 
     def ask(self, query: str) -> list[Any]:
-        with self._explained():
+        with self._as_takeback_errors():
             return self._db.execute(query).fetchall()
 
     def change(self, *statements: tuple[str, Iterable[tuple[object, ...]]]) -> None:
@@ -119,14 +119,14 @@ class BlobIndex:
                 self._db.executemany(statement, rows)
 
     def copy_to(self, path: Path) -> None:
-        with self._explained(), closing(sqlite3.connect(path)) as copy:
+        with self._as_takeback_errors(), closing(sqlite3.connect(path)) as copy:
             self._db.backup(copy)
 
     def _actual_size(self, name: str) -> int:
         pack = self._packs / name
         return pack.stat().st_size if pack.exists() else 0
 
-    def _distrust(self, where: str, values: tuple[object, ...]) -> None:
+    def _mark_damaged_where(self, where: str, values: tuple[object, ...]) -> None:
         # The row stays: the pack may come back from a backup.
         statement = f"UPDATE blobs SET damaged = damaged | {DAMAGED} WHERE NOT damaged & {DAMAGED} AND {where}"
         if self._db.execute(statement, values).rowcount:
@@ -148,12 +148,12 @@ class BlobIndex:
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._explained(), self._db:
+        with self._as_takeback_errors(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_takeback_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:

@@ -25,13 +25,13 @@ class OpenPack:
     def __init__(self, folder: Path, sizes: Callable[[], Mapping[str, int]], avoid: Container[str] = ()) -> None:
         self._folder = folder
         for pack in self._folder.glob("*.pack"):
-            if pack.name not in avoid and self._claim(pack.name, sizes):
+            if pack.name not in avoid and self._try_open(pack.name, sizes):
                 return
-        while not self._claim(f"{secrets.token_hex(4)}.pack", sizes):
+        while not self._try_open(f"{secrets.token_hex(4)}.pack", sizes):
             pass
         sync_folder(self._folder)
 
-    def _claim(self, name: str, sizes: Callable[[], Mapping[str, int]]) -> bool:
+    def _try_open(self, name: str, sizes: Callable[[], Mapping[str, int]]) -> bool:
         fd = open_private(self._folder / name, os.O_WRONLY | os.O_APPEND)
         if try_lock(fd):
             committed = sizes().get(name, 0)

@@ -31,20 +31,20 @@ def digest_of(data: bytes) -> bytes:
 class Blobs:
     """Safe for threads. What is put can be read at once, and is durable after `commit`.
 
-    `gc` waits for each one that is open, unless it is not `present`, so keep one only for a piece of work.
+    `gc` waits for each one that is open, unless it is not `blocks_gc`, so keep one only for a piece of work.
     """
 
-    def __init__(self, home: Home, present: bool = True) -> None:
+    def __init__(self, home: Home, blocks_gc: bool = True) -> None:
         self.home = home
         self._folder = home.store_folder("packs")
         disk_reserve.release_if_full(self._folder.parent)
-        self._index = BlobIndex(self._folder, present)
+        self._index = BlobIndex(self._folder, blocks_gc)
         self._lock = threading.Lock()
         self._readers: dict[str, int] = {}
         self._pending: dict[bytes, Location] = {}
         self._expected: dict[bytes, Location] = {}
         self._pack: OpenPack | None = None
-        self._claims: dict[bytes, bool] = {}
+        self._pins: dict[bytes, bool] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -102,7 +102,7 @@ class Blobs:
         """The home's owner claims it."""
         digest = self.put_many([data], verify)[0]
         with self._lock:
-            self._claims.setdefault(digest, False)
+            self._pins.setdefault(digest, False)
         return digest
 
     def put_many(self, contents: Sequence[bytes], verify: bool = False) -> list[bytes]:
@@ -125,7 +125,7 @@ class Blobs:
         """The home's owner claims it, and all that it refers to."""
         digest = self.put(json.dumps(value, separators=(",", ":")).encode(), verify=True)
         with self._lock:
-            self._claims[digest] = True
+            self._pins[digest] = True
         return digest.hex()
 
     def stored(self, digests: Sequence[bytes], trusted: bool = False) -> dict[bytes, Location]:
@@ -143,9 +143,9 @@ class Blobs:
                 self._pack.sync()
                 self._index.add(self._pending)
                 self._pending = {}
-            if self.home.owner and self._claims:
-                pins.add(self.home.owner, self._claims)
-            self._claims = {}
+            if self.home.owner and self._pins:
+                pins.add(self.home.owner, self._pins)
+            self._pins = {}
 
     def _append(self, frames: dict[bytes, bytes]) -> None:
         with self._lock:

@@ -36,9 +36,9 @@ def enter(packs: Path) -> int:
         os.close(fd)
 
 
-def outwait(packs: Path, patience: float, other_locks: Iterable[Path] = ()) -> None:
+def wait_for_earlier_users(packs: Path, timeout: float, other_locks: Iterable[Path] = ()) -> None:
     """Those who come later are neither waited for nor held up."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     with suppress(FileNotFoundError):
         (packs / _CURRENT).rename(packs / f"users-{secrets.token_hex(4)}.lock")
     for earlier in list(packs.glob("users-*.lock")):
@@ -48,11 +48,11 @@ def outwait(packs: Path, patience: float, other_locks: Iterable[Path] = ()) -> N
 
 
 @contextmanager
-def housekeeping(packs: Path, patience: float) -> Iterator[None]:
+def maintenance_lock(packs: Path, timeout: float) -> Iterator[None]:
     """One gc, verify or backup at a time."""
     fd = open_private(packs / "housekeeping.lock", os.O_RDWR)
     try:
-        if not wait_until(lambda: try_lock(fd), patience, _POLL):
+        if not wait_until(lambda: try_lock(fd), timeout, _POLL):
             raise Busy("Another gc, verify or backup is at work in this home. Try again when it has ended.")
         yield
     finally:

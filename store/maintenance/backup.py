@@ -19,13 +19,12 @@ from blake3 import blake3
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
-from takeback.store import disk_reserve
-from takeback.store import machine_id as machine
+from takeback.store import disk_reserve, machine_id
 from takeback.store.blobs import usage_lock
 from takeback.store.blobs.index import BlobIndex
 from takeback.store.home import Home
 from takeback.store.maintenance import leftovers
-from takeback.store.maintenance.owners import ARRIVING, RUNS, STEPS, names_in
+from takeback.store.maintenance.owners import ADOPTING, RUNS, STEPS, names_in
 from takeback.store.runs import local_lease
 from takeback.store.runs.log import now
 from takeback.store.snapshots.capture import Progress, no_progress
@@ -48,7 +47,7 @@ DATABASE = "services/temporal.db"
 KEY_RECORDS = "services/key-of-*.json"
 """The ids of the payload keys in use, without which no worker of the home starts, and the server's own key."""
 _FIRST = ("format.json", "workspaces", "ids", "attached", "conversations", "installed")
-_LEFT_OUT = ("packs", "cache", "locks", "tmp", "collected", disk_reserve.NAME, leftovers.TRASH, ARRIVING)
+_LEFT_OUT = ("packs", "cache", "locks", "tmp", "collected", disk_reserve.NAME, leftovers.TRASH, ADOPTING)
 _BLOCK = 1 << 20
 
 
@@ -107,14 +106,14 @@ class Backup:
         return TakebackError("bad_backup", printable(f"{self.folder / name} {how}. Nothing was restored."))
 
 
-def back_up(home: Home, folder: Path, patience: float = 600) -> Backup:
+def back_up(home: Home, folder: Path, timeout: float = 600) -> Backup:
     """Into a folder that is new or empty."""
     if is_within(os.path.realpath(folder), str(home.path)):
         raise TakebackError("bad_destination", printable(f"{folder} lies inside takeback's own home."))
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
         raise TakebackError("bad_destination", printable(f"{folder} exists, and is not an empty folder."))
     packs = home.store_folder("packs")
-    with usage_lock.housekeeping(packs, patience):
+    with usage_lock.maintenance_lock(packs, timeout):
         is_new = not folder.exists()
         # Whoever creates it owns the folder, and may clear it.
         listing = open_private(make_folder(folder) / LISTING, os.O_WRONLY | os.O_EXCL)
@@ -153,7 +152,7 @@ class _Copying:
         _sync_folders(self._folder)
         runs, listing = len(names_in(self._folder / "store" / RUNS)), _digest_of(self._folder / LISTING)
         fields = {"taken_at": taken_at, "runs": runs, "size": self._size, "has_temporal": has_temporal}
-        fields["machine"] = machine.fingerprint()
+        fields["machine"] = machine_id.fingerprint()
         write_json(self._folder / SUMMARY, {"format": FORMAT, **fields, "listing": listing})
         return Backup.open(self._folder)
 
@@ -203,7 +202,7 @@ class _Copying:
         """Only gc shortens what the index has of a pack."""
         name = "store/packs/index.db"
         os.close(open_private(make_folder((self._folder / name).parent) / "index.db", os.O_WRONLY))
-        with closing(BlobIndex(self._home.store_folder("packs"), present=False)) as index:
+        with closing(BlobIndex(self._home.store_folder("packs"), blocks_gc=False)) as index:
             index.copy_to(self._folder / name)
         with closing(sqlite3.connect(self._folder / name)) as copy:
             sizes = copy.execute("SELECT name, size FROM packs WHERE size").fetchall()

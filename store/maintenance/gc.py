@@ -46,7 +46,7 @@ class GarbageCollection:
     settings: StoreSettings
     learned: Mapping[str, OwnerStatus] = field(default_factory=dict)
     """What Temporal has said of runs, by key."""
-    patience: float = 30
+    timeout: float = 30
     slack: float = 0
     """The share of a pack that may lie unused."""
     before_dropping: Callable[[BlobOwner], None] = lambda owner: None
@@ -60,18 +60,18 @@ class GarbageCollection:
     def run(self, dry_run: bool = False) -> GcReport:
         report, store = self._report, self.home.path / "store"
         with (
-            usage_lock.housekeeping(self._packs, self.patience),
-            Blobs(self.home, present=False) as blobs,
-            closing(BlobIndex(self._packs, present=False)) as index,
+            usage_lock.maintenance_lock(self._packs, self.timeout),
+            Blobs(self.home, blocks_gc=False) as blobs,
+            closing(BlobIndex(self._packs, blocks_gc=False)) as index,
             Marks(blobs) as marks,
         ):
-            before, doomed = size_of(store), self._choose(marks)
+            before, to_drop = size_of(store), self._choose(marks)
             if dry_run:
                 unused = sum(pack.stat().st_size for pack in self._packs.glob("*.pack")) - marks.size
-                report.freed = sum(size_of(owner.folder) for owner in doomed) + max(0, unused) * self._can_sweep()
+                report.freed = sum(size_of(owner.folder) for owner in to_drop) + max(0, unused) * self._can_sweep()
                 report.size = before - report.freed
                 return report
-            self._drop(doomed)
+            self._drop(to_drop)
             try:
                 if self._can_sweep():
                     self._sweep(blobs, index, marks)
@@ -84,15 +84,15 @@ class GarbageCollection:
 
     def _choose(self, marks: Marks) -> list[BlobOwner]:
         """Marks what stays: all that is not known to be closed, and then the newest closed ones that fit."""
-        report, folders, doomed = self._report, 0, []
+        report, folders, to_drop = self._report, 0, []
         cap = math.inf if self.settings.max_size is None else self.settings.max_size
         oldest = -math.inf if self.settings.retention is None else time.time() - self.settings.retention
         for owner in owners(self.home):
-            if (standing := self._standing(owner)).state == "closed":
-                self._closed[owner] = standing.since
+            if (status := self._status(owner)).state == "closed":
+                self._closed[owner] = status.since
             else:
                 folders += self._mark(marks, owner)
-                self._count(owner, "unknown" if standing.state == "unknown" else "open")
+                self._count(owner, "unknown" if status.state == "unknown" else "open")
         if (needed := marks.size + folders) > cap:
             report.over_cap = True
             report.warnings.append(
@@ -102,24 +102,24 @@ class GarbageCollection:
         is_full = report.over_cap
         for owner, since in sorted(self._closed.items(), key=lambda item: -item[1]):
             if since >= oldest and not is_full:
-                with marks.trial() as take_back:
+                with marks.trial() as roll_back:
                     folders += self._mark(marks, owner)
                     if not (is_full := marks.size + folders > cap):
                         self._count(owner, "closed")
                         continue
-                    take_back()
+                    roll_back()
                     del self._marked_as[owner]
-            doomed.append(owner)
+            to_drop.append(owner)
             report.dropped_steps += owner.kind == STEPS
             if run_id := owner.run_id:
                 report.dropped.append({"runId": run_id, "why": "retention" if since < oldest else "max_size"})
         report.dropped.reverse()
         if size_of(self._packs) + folders > cap:
             self.slack = 0
-        return doomed[::-1]
+        return to_drop[::-1]
 
-    def _standing(self, owner: BlobOwner) -> OwnerStatus:
-        local = owner.standing()
+    def _status(self, owner: BlobOwner) -> OwnerStatus:
+        local = owner.status()
         return self.learned.get(owner.key, local) if owner.kind == RUNS and local.state != "open" else local
 
     def _count(self, owner: BlobOwner, state: str) -> None:
@@ -137,13 +137,13 @@ class GarbageCollection:
                 self._damaged.append(owner)
         return sum(size for _, _, size in found)
 
-    def _drop(self, doomed: list[BlobOwner]) -> None:
+    def _drop(self, to_drop: list[BlobOwner]) -> None:
         trash = self.home.path / "store" / leftovers.TRASH
         remove(trash)
-        for owner in self._closed.keys() - doomed:
+        for owner in self._closed.keys() - to_drop:
             if owner.key in self.learned:  # Temporal will not remember it for ever.
                 note_closed(owner.folder, self._closed[owner])
-        for owner in doomed:
+        for owner in to_drop:
             try:
                 self._take_out(owner, trash)
             except OSError as error:
@@ -154,14 +154,14 @@ class GarbageCollection:
                 remove(trash)
                 remove(self.home.path / "store" / "cache")
                 self._take_out(owner, trash)
-        for parent in {owner.folder.parent for owner in doomed}:
+        for parent in {owner.folder.parent for owner in to_drop}:
             sync_folder(parent)  # No power cut may bring back a run whose blobs have gone.
         remove(trash)
 
     def _take_out(self, owner: BlobOwner, trash: Path) -> None:
         """In one step, so that nobody sees half of it."""
         with cleaning(owner.run) if owner.kind == RUNS else nullcontext():
-            if self._standing(owner).state != "closed" and owner.run_id:  # A movable run has come back.
+            if self._status(owner).state != "closed" and owner.run_id:  # A movable run has come back.
                 del self._closed[owner]
                 self._report.dropped = [each for each in self._report.dropped if each["runId"] != owner.run_id]
                 return
@@ -183,14 +183,14 @@ class GarbageCollection:
 
     def _sweep(self, blobs: Blobs, index: BlobIndex, marks: Marks) -> None:
         if sweep.condemn(index, marks):
-            self._outwait()
+            self._wait_for_earlier_users()
             unneeded = (digest for _, batch in sweep.condemned(index, marks) for digest in batch)
-            migrate_0_2.claim_among(blobs, unneeded, [owner for owner in owners(self.home) if owner.kind == RUNS])
+            migrate_0_2.pin_among(blobs, unneeded, [owner for owner in owners(self.home) if owner.kind == RUNS])
             self._mark_again(marks)
             if not self._can_sweep():
                 return
             sweep.drop(index, marks)
-        sweep.compact(index, self._packs, self.slack, self._outwait)
+        sweep.compact(index, self._packs, self.slack, self._wait_for_earlier_users)
 
     def _mark_again(self, marks: Marks) -> None:
         if self._damaged:  # A closed run's tree could not be read, and an open one may have stored it anew since.
@@ -201,6 +201,8 @@ class GarbageCollection:
                 if (owner in self._closed) == closed:
                     self._mark(marks, owner)
 
-    def _outwait(self) -> None:
+    def _wait_for_earlier_users(self) -> None:
         not_closed = (owner for owner in owners(self.home) if owner not in self._closed)
-        usage_lock.outwait(self._packs, self.patience, (owner.folder / name for owner in not_closed for name in _LOCKS))
+        usage_lock.wait_for_earlier_users(
+            self._packs, self.timeout, (owner.folder / name for owner in not_closed for name in _LOCKS)
+        )

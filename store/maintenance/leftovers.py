@@ -11,7 +11,7 @@ from typing import Any
 
 from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
-from takeback.store.maintenance.owners import ABANDONED_AFTER, ARRIVING, RUNS, BlobOwner, is_abandoned, names_in, owners
+from takeback.store.maintenance.owners import ABANDONED_AFTER, ADOPTING, RUNS, BlobOwner, is_abandoned, names_in, owners
 from takeback.store.runs.stored_run import KEY
 from takeback.store.snapshots.stat_cache import cache_file
 from takeback.store.system.atomic_files import read_hint, read_json, remove, write_json
@@ -46,7 +46,7 @@ def clear(home: Home) -> None:
             _remove_if(path, is_gone, IDS_KEPT)
     for path in _in(store / "workspaces", r".*\.json"):
         _prune_index(path, is_gone)
-    for path in (*_in(store / "workspaces", r".*\.lock"), *_in(store / ARRIVING, r".*\.lock")):
+    for path in (*_in(store / "workspaces", r".*\.lock"), *_in(store / ADOPTING, r".*\.lock")):
         # Taking a lock renews its ctime.
         if not path.with_suffix(".json").exists() and path.stat().st_ctime < time.time() - ABANDONED_AFTER:
             path.unlink()
@@ -57,7 +57,7 @@ def clear(home: Home) -> None:
             if is_abandoned(path, time.time() - oldest + ABANDONED_AFTER):
                 remove(path)
     half_written = (path for name in _SMALL for path in _in(store / name, r"\..*\.(tmp|dropped)"))
-    for path in (*_in(store / "tmp"), *_in(store / ARRIVING, r".*\.json"), *half_written):
+    for path in (*_in(store / "tmp"), *_in(store / ADOPTING, r".*\.json"), *half_written):
         if is_abandoned(path):
             remove(path)
 
@@ -77,7 +77,7 @@ def _caches_of(remaining: list[BlobOwner]) -> set[str]:
     for owner in remaining:
         with suppress(TakebackError):
             if owner.run_id:
-                roots = (owner.run.spec.workspace, *owner.state().tracked)
+                roots = (owner.run.spec.workspace, *owner.log_state().tracked)
                 names |= {cache_file(owner.home, root).name for root in roots}
     return names
 

@@ -43,7 +43,7 @@ class Marks:
         missing = len(self.missing)
         for _ in reachability.walk(self._blobs, roots, self, unreadable.append):
             pass
-        self._weigh()
+        self._count_sizes()
         return not unreadable and len(self.missing) == missing
 
     def forget_visits(self) -> None:
@@ -56,13 +56,13 @@ class Marks:
         """What it yields takes back the marks made since."""
         size, missing = self.size, len(self.missing)
 
-        def take_back() -> None:
+        def roll_back() -> None:
             self._db.execute("ROLLBACK TO trial")
             self._recent, self.size = {}, size
             del self.missing[missing:]
 
         self._db.execute("SAVEPOINT trial")
-        yield take_back
+        yield roll_back
         self._db.execute("RELEASE trial")
 
     def among(self, digests: Sequence[bytes]) -> set[bytes]:
@@ -87,10 +87,10 @@ class Marks:
         if not parts:
             self._new.append(digest)
             if len(self._new) >= reachability.BATCH:
-                self._weigh()
+                self._count_sizes()
         return True
 
-    def _weigh(self) -> None:
+    def _count_sizes(self) -> None:
         new, self._new = self._new, []
         stored = self._blobs.stored(new)
         self.size += sum(RECORD_HEADER.size + length for _, _, length in stored.values())

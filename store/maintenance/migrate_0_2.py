@@ -14,7 +14,7 @@ _BEGINNINGS = (b'{"actions":', b'{"checkpoints":', b'{"events":')
 _TIME = re.compile(rb'"at":"([^"]+)"')
 
 
-def claim_among(blobs: Blobs, digests: Iterable[bytes], runs: Sequence[BlobOwner]) -> None:
+def pin_among(blobs: Blobs, digests: Iterable[bytes], runs: Sequence[BlobOwner]) -> None:
     """An event names its run. An action or a checkpoint has the time of an entry in its run's log."""
     by_run_id: dict[str | None, list[bytes]] = defaultdict(list)
     by_time: dict[bytes, list[bytes]] = defaultdict(list)

@@ -16,7 +16,7 @@ from takeback.store.runs.log import LogState, RunLog
 from takeback.store.runs.stored_run import KEY, StoredRun, runs_around
 from takeback.store.system.process_id import is_alive
 
-RUNS, STEPS, ARRIVING = "runs", "steps", "arriving"
+RUNS, STEPS, ADOPTING = "runs", "steps", "arriving"
 ABANDONED_AFTER = 7 * 24 * 3600
 """What was begun, and not touched for this long, is not going to be finished."""
 
@@ -59,8 +59,8 @@ class BlobOwner:
     @property
     def is_at_work(self) -> bool:
         with suppress(TakebackError):
-            log_state = self.state()
-            return any(map(is_alive, (log_state.supervisor, log_state.process, *(log_state.effects or {}).values())))
+            state = self.log_state()
+            return any(map(is_alive, (state.supervisor, state.process, *(state.effects or {}).values())))
         return False
 
     @property
@@ -70,10 +70,10 @@ class BlobOwner:
             return any(run.key == self.key for run in runs_around(self.home, self.run.spec.workspace))
         return True
 
-    def state(self) -> LogState:
+    def log_state(self) -> LogState:
         return RunLog(self.folder / "log").state()
 
-    def standing(self) -> OwnerStatus:
+    def status(self) -> OwnerStatus:
         """Without Temporal. It is `unknown` for nearly all that are open."""
         if self.is_at_work:
             return OPEN
@@ -82,19 +82,19 @@ class BlobOwner:
             is_reopened = self.kind == STEPS and any(log.st_mtime > since for log in statuses(self.folder / "log"))
             return UNKNOWN if is_reopened else OwnerStatus("closed", since)
         with suppress(TakebackError):
-            log_state = self.state()
+            state = self.log_state()
             if self.run_id is None:
-                is_stray = self.kind == ARRIVING or (self.kind == RUNS and not log_state.batch)
+                is_stray = self.kind == ADOPTING or (self.kind == RUNS and not state.batch)
                 return OwnerStatus("closed") if is_stray and is_abandoned(self.folder) else UNKNOWN
             # Release 0.2 left no mark, but only closing takes a command's environment away.
-            if log_state.gate == "closed" and not (run := self.run).attached and not run.spec.environment:
+            if state.gate == "closed" and not (run := self.run).attached and not run.spec.environment:
                 return OwnerStatus("closed", (self.folder / "spec.json").stat().st_mtime)
         return UNKNOWN
 
 
 def owners(home: Home) -> Iterator[BlobOwner]:
     """Each kind is listed when its turn comes, so that a run is not missed as it arrives."""
-    for kind in (ARRIVING, RUNS, STEPS):
+    for kind in (ADOPTING, RUNS, STEPS):
         for key in names_in(home.path / "store" / kind):
             if re.fullmatch(KEY, key):
                 yield BlobOwner(home, kind, key)

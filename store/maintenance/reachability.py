@@ -53,7 +53,7 @@ def roots_of(source: Path | bytes) -> Iterator[bytes]:
         yield from reference_scan.in_text(source)
     elif source.name == pins.FILE_NAME:
         with suppress(FileNotFoundError), source.open("rb") as file:
-            yield from claimed_in(file)
+            yield from pinned_in(file)
     elif source.is_dir():
         for path in _files(source, _NAME_NO_BLOB):
             with suppress(FileNotFoundError):
@@ -64,7 +64,7 @@ def roots_of(source: Path | bytes) -> Iterator[bytes]:
             yield from reference_scan.in_file(source)
 
 
-def claimed_in(lines: Iterable[bytes]) -> Iterator[Ref]:
+def pinned_in(lines: Iterable[bytes]) -> Iterator[Ref]:
     return (Ref(digest) if refers else Leaf(digest) for digest, refers in pins.in_lines(lines))
 
 

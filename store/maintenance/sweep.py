@@ -55,7 +55,7 @@ def drop(index: BlobIndex, marks: Marks) -> int:
     return dropped
 
 
-def compact(index: BlobIndex, packs: Path, slack: float, outwait: Callable[[], None]) -> None:
+def compact(index: BlobIndex, packs: Path, slack: float, wait_for_earlier_users: Callable[[], None]) -> None:
     """Empty each pack of which more than the share `slack` is unused. The emptiest go first, which need least room."""
     used, sizes = index.used_sizes(), index.pack_sizes()
     actual = {pack.name: pack.stat().st_size for pack in packs.glob("*.pack")}
@@ -65,7 +65,7 @@ def compact(index: BlobIndex, packs: Path, slack: float, outwait: Callable[[], N
             if not try_lock(file.fileno()):  # A writer has it. A later gc will compact it.
                 continue
             if _move_out(index, packs, name, file.fileno(), due):
-                outwait()  # A reader may have looked a blob up before it moved.
+                wait_for_earlier_users()  # A reader may have looked a blob up before it moved.
                 # The file stays, for the next writer. One that had opened it would write into a deleted file unawares.
                 index.change((_RESIZE, [(name, 0)]))
                 file.truncate(0)

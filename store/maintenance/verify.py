@@ -58,47 +58,47 @@ class VerifyReport:
         return not (self.lost or self.problems or self.affected)
 
 
-def verify(home: Home, progress: Progress = no_progress, patience: float = 30) -> VerifyReport:
+def verify(home: Home, progress: Progress = no_progress, timeout: float = 30) -> VerifyReport:
     packs, found = home.store_folder("packs"), VerifyReport()
-    with usage_lock.housekeeping(packs, patience):
-        if mended := _mend_index(packs, patience):
+    with usage_lock.maintenance_lock(packs, timeout):
+        if mended := _mend_index(packs, timeout):
             found.mended.append(mended)
-        with Blobs(home, present=False) as blobs, closing(BlobIndex(packs, present=False)) as index:
+        with Blobs(home, blocks_gc=False) as blobs, closing(BlobIndex(packs, blocks_gc=False)) as index:
             _read_back(blobs, index, found, progress)
-            harms = {}
+            damages = {}
             with Marks(blobs) as marks:
                 salvaged = True
                 while salvaged:  # What is found again may lead to more that is lost.
-                    with marks.trial() as take_back:
-                        harms = dict(_check_owners(home, marks, found))
+                    with marks.trial() as roll_back:
+                        damages = dict(_check_owners(home, marks, found))
                         found.lost |= dict.fromkeys(marks.missing, ("missing", None))
                         if salvaged := _salvage(blobs, index, found):
-                            take_back()
+                            roll_back()
             if found.lost:
-                _trace(blobs, found, harms)
-    found.affected = [harm for harm in harms.values() if harm.problems or harm.blobs]
+                _trace(blobs, found, damages)
+    found.affected = [damage for damage in damages.values() if damage.problems or damage.blobs]
     for folder in ("workspaces", "ids", "restored"):
         found.problems += _unreadable((home.path / "store" / folder).glob("[!.]*"))
     return found
 
 
-def _mend_index(packs: Path, patience: float) -> str | None:
+def _mend_index(packs: Path, timeout: float) -> str | None:
     path = packs / "index.db"
     if not path.exists() and any(packs.glob("*.pack")):
-        BlobIndex(packs, present=False).close()
+        BlobIndex(packs, blocks_gc=False).close()
         return "The index was missing, and is rebuilt from the packs."
     try:
-        with closing(BlobIndex(packs, present=False)) as index:
+        with closing(BlobIndex(packs, blocks_gc=False)) as index:
             if index.ask("PRAGMA integrity_check(1)") == [("ok",)]:
                 return None
     except TakebackError as error:
         if error.code != "store_damaged":
             raise
     with locked(packs / "index.lock"):  # It keeps new users out.
-        usage_lock.outwait(packs, patience)
+        usage_lock.wait_for_earlier_users(packs, timeout)
         (packs / "index.db-journal").unlink(missing_ok=True)
         path.replace(packs / "index.damaged")
-    BlobIndex(packs, present=False).close()
+    BlobIndex(packs, blocks_gc=False).close()
     return "The index was damaged, and is rebuilt from the packs."
 
 
@@ -145,19 +145,19 @@ def _check_owners(home: Home, marks: Marks, found: VerifyReport) -> Iterator[tup
     found.runs = found.steps = 0
     for owner in owners(home):
         if owner.kind in (RUNS, STEPS):
-            harm = OwnerDamage(owner.name, owner.run_id)
-            marks.add(_roots(owner, harm.problems))
-            harm.problems += _unreadable(path for pattern in _RECORDS for path in owner.folder.glob(pattern))
+            damage = OwnerDamage(owner.name, owner.run_id)
+            marks.add(_roots(owner, damage.problems))
+            damage.problems += _unreadable(path for pattern in _RECORDS for path in owner.folder.glob(pattern))
             if owner.kind == RUNS:
-                harm.problems += _gaps(owner, harm)
+                damage.problems += _gaps(owner, damage)
             found.runs += owner.kind == RUNS
             found.steps += owner.kind == STEPS
-            yield owner, harm
+            yield owner, damage
 
 
-def _gaps(run: BlobOwner, harm: OwnerDamage) -> list[str]:
+def _gaps(run: BlobOwner, damage: OwnerDamage) -> list[str]:
     spec, log = run.folder / "spec.json", run.folder / "log"
-    if harm.run_id:
+    if damage.run_id:
         return [f"{log} is missing."] if not log.exists() and run.is_listed else []
     if spec.exists():
         return [] if _unreadable([spec]) else [f"{spec} is damaged: it is not a run's spec."]
@@ -207,11 +207,11 @@ def _unreadable(paths: Iterable[Path]) -> list[str]:
     return problems
 
 
-def _trace(blobs: Blobs, found: VerifyReport, harms: dict[BlobOwner, OwnerDamage]) -> None:
+def _trace(blobs: Blobs, found: VerifyReport, damages: dict[BlobOwner, OwnerDamage]) -> None:
     """From the lost blobs up to whoever refers to them. A walk yields a blob after all that lie below it."""
     below: dict[bytes, set[tuple[str, bytes]]] = {digest: {("", digest)} for digest in found.lost}
     with Marks(blobs) as marks:
-        for owner, harm in harms.items():
+        for owner, damage in damages.items():
             for digest in reachability.walk(blobs, _roots(owner, []), marks, lambda digest: None):
                 with suppress(Damaged):
                     inside = {
@@ -222,5 +222,5 @@ def _trace(blobs: Blobs, found: VerifyReport, harms: dict[BlobOwner, OwnerDamage
                     if inside:
                         below[bytes(digest)] = set(sorted(inside, key=lambda each: (not each[0], each))[:MOST_PATHS])
             own = {each for root in _roots(owner, []) for each in below.get(root, ())}
-            harm.blobs = sorted({lost.hex() for _, lost in own})[:MOST_PATHS]
-            harm.paths = sorted({path for path, _ in own if path.startswith("/")})[:MOST_PATHS]
+            damage.blobs = sorted({lost.hex() for _, lost in own})[:MOST_PATHS]
+            damage.paths = sorted({path for path, _ in own if path.startswith("/")})[:MOST_PATHS]

@@ -13,7 +13,7 @@ from takeback.store.system.process_id import is_alive, pid_of
 
 RENEW_EVERY, STOP_AFTER, KILL_AFTER = 1 / 6, 2 / 3, 5 / 6
 """Shares of the lease, counted from when its last renewal was sent."""
-FIRST_RENEWAL_PATIENCE = 120.0
+FIRST_RENEWAL_TIMEOUT = 120.0
 PROGRESS = "progress.json"
 CLOCK = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
 """It goes on while the machine sleeps."""
@@ -71,30 +71,30 @@ class LocalLease:
     def note_up_to_date(self) -> None:
         self._restored.unlink(missing_ok=True)
 
-    def extend(self, guard: str, until: float) -> None:
-        write_json(self._deadline(guard), until, durable=False)
+    def extend(self, renewer: str, until: float) -> None:
+        write_json(self._deadline(renewer), until, durable=False)
 
-    def forget(self, guard: str) -> None:
+    def forget(self, renewer: str) -> None:
         with suppress(OSError):
-            self._deadline(guard).unlink()
+            self._deadline(renewer).unlink()
 
-    def has_lapsed(self, guard: str) -> bool:
+    def has_lapsed(self, renewer: str) -> bool:
         """Then nothing of that guard's launch may live."""
-        until = read_hint(self._deadline(guard))
-        return not is_alive(guard) or (until is not None and clock() > until)
+        until = read_hint(self._deadline(renewer))
+        return not is_alive(renewer) or (until is not None and clock() > until)
 
-    def await_upload(self, offset: int, guard: str) -> None:
+    def await_upload(self, offset: int, renewer: str) -> None:
         """Returns once the shared store has the log up to here, under a lease that still holds."""
         started = time.monotonic()
-        while not self.has_lapsed(guard):
-            is_held, waited = self._deadline(guard).exists(), time.monotonic() - started
+        while not self.has_lapsed(renewer):
+            is_held, waited = self._deadline(renewer).exists(), time.monotonic() - started
             if is_held and self.uploaded >= offset:
                 return
-            if not is_held and waited > FIRST_RENEWAL_PATIENCE:
+            if not is_held and waited > FIRST_RENEWAL_TIMEOUT:
                 break
             time.sleep(min(0.05, 0.003 + waited / 20))
         reason = "This machine could not keep the run's lease in the shared store, so nothing was done."
         raise TakebackError(names.STORE_UNREACHABLE, reason)
 
-    def _deadline(self, guard: str) -> Path:
-        return self.folder / f"until-{pid_of(guard)}-{guard.partition(':')[2]}"
+    def _deadline(self, renewer: str) -> Path:
+        return self.folder / f"until-{pid_of(renewer)}-{renewer.partition(':')[2]}"

@@ -185,7 +185,7 @@ class LogTransaction:
             LocalLease(self._path.parent).await_upload(self._end, self.state.guard)
 
 
-class _Turn:
+class _TransactionContext:
     """A class, because a generator's overhead would show in each journaled write."""
 
     def __init__(self, run_log: "RunLog") -> None:
@@ -217,7 +217,7 @@ class RunLog:
 
     def transaction(self) -> "AbstractContextManager[LogTransaction, None]":
         """Exclusive among all the run's processes. It commits at the end, unless there was an error."""
-        return _Turn(self)
+        return _TransactionContext(self)
 
     def databases(self) -> list[dict[str, Any]]:
         """Of the head. Each tracked transaction asks, and most often there are none."""

@@ -133,7 +133,7 @@ class StoredRun:
     def lock(self, purpose: str) -> PathLock:
         return PathLock(self.home, self.key, self.spec.run_id, purpose)
 
-    def enlist(self) -> None:
+    def register(self) -> None:
         """Make it the newest run of its workspace."""
         if self.attached:
             write_file(self._attached_marker, b"")
@@ -151,7 +151,7 @@ class StoredRun:
         self.stop_attaching()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def respecify(self, spec: RunSpec) -> None:
+    def replace_spec(self, spec: RunSpec) -> None:
         write_json(self.folder / "spec.json", asdict(spec))
         self.spec = spec
 

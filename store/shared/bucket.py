@@ -59,21 +59,21 @@ class Bucket:
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = prefix and f"{prefix}/"
         credentials = tuple(environment.get(name) for name in _CREDENTIALS)
-        with self._explained():
+        with self._as_takeback_errors():
             self._s3 = _client(endpoint, region, environment.get("AWS_PROFILE"), credentials, timeout)
 
     def get(self, name: str) -> tuple[bytes, str] | None:
         """With its ETag."""
-        with self._explained():
+        with self._as_takeback_errors():
             try:
                 found = self._s3.get_object(Bucket=self._bucket, Key=self._prefix + name)
             except ClientError as error:
                 if _code(error) == "NoSuchKey":
                     return None
                 raise
-            sealed = found["Body"].read()
+            encrypted = found["Body"].read()
         try:
-            return self._cipher(sealed[:_SALT]).decrypt(_NONCE, sealed[_SALT:], name.encode()), found["ETag"]
+            return self._cipher(encrypted[:_SALT]).decrypt(_NONCE, encrypted[_SALT:], name.encode()), found["ETag"]
         except InvalidTag:
             reason = f"{self.url}/{name} is damaged, or was not written with this {names.STORE_KEY_VARIABLE}."
             raise TakebackError("store_damaged", reason) from None
@@ -81,14 +81,14 @@ class Bucket:
     def put(self, name: str, data: bytes, *, replacing: str | None = None, new: bool = False) -> str:
         """Returns its ETag, which is another at every write."""
         salt = os.urandom(_SALT)
-        sealed = salt + self._cipher(salt).encrypt(_NONCE, data, name.encode())
+        encrypted = salt + self._cipher(salt).encrypt(_NONCE, data, name.encode())
         condition = {"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"} if new else {}
         # Without a checksum, some servers store an empty object when the writer dies before it has sent the body.
         body = {
-            "Body": sealed,
-            "ContentMD5": base64.b64encode(hashlib.md5(sealed, usedforsecurity=False).digest()).decode(),
+            "Body": encrypted,
+            "ContentMD5": base64.b64encode(hashlib.md5(encrypted, usedforsecurity=False).digest()).decode(),
         }
-        with self._explained():
+        with self._as_takeback_errors():
             try:
                 written = self._s3.put_object(Bucket=self._bucket, Key=self._prefix + name, **body, **condition)
             except ClientError as error:
@@ -98,11 +98,11 @@ class Bucket:
         return str(written["ETag"])
 
     def delete(self, name: str) -> None:
-        with self._explained():
+        with self._as_takeback_errors():
             self._s3.delete_object(Bucket=self._bucket, Key=self._prefix + name)
 
     def names_under(self, folder: str) -> list[str]:
-        with self._explained():
+        with self._as_takeback_errors():
             pages = self._s3.get_paginator("list_objects_v2").paginate(
                 Bucket=self._bucket, Prefix=self._prefix + folder
             )
@@ -133,7 +133,7 @@ class Bucket:
         return AESGCM(blake3(salt, key=self._key).digest())
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_takeback_errors(self) -> Iterator[None]:
         try:
             yield
         except (BotoCoreError, ClientError, ValueError) as error:

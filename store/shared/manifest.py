@@ -61,7 +61,7 @@ def whole_size(path: Path) -> int:
     return 0
 
 
-def pieces(path: Path, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+def chunks_of(path: Path, start: int, end: int) -> Iterator[tuple[int, bytes]]:
     """With their offsets. No line is split."""
     if start < end:
         with path.open("rb") as file:

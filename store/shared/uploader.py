@@ -27,7 +27,7 @@ from takeback.store.shared.manifest import (
     RECORDS,
     SentBlobs,
     Signature,
-    pieces,
+    chunks_of,
     roots_in_log,
     small_files,
     whole_size,
@@ -37,7 +37,7 @@ from takeback.store.system.atomic_files import read_hint, write_json
 from takeback.store.system.file_locks import locked
 
 
-class _Overtaken(Exception):
+class _EarlierUploadArrived(Exception):
     """An earlier upload, which had seemed to fail, has arrived after all."""
 
 
@@ -118,7 +118,7 @@ class SharedRun:
         """
         with locked(self.local_lease.folder / "upload.lock"):
             while True:
-                with suppress(_Overtaken):
+                with suppress(_EarlierUploadArrived):
                     return self._upload(files, also)
 
     def note_all_uploaded(self, record: LeaseRecord, blobs: list[bytes]) -> None:
@@ -154,13 +154,13 @@ class SharedRun:
         self, parts: PartWriter, record: LeaseRecord, sizes: dict[str, int], roots: list[bytes]
     ) -> LeaseRecord:
         for name, size in sizes.items():
-            for offset, data in pieces(self._run.folder / name, record.sizes.get(name, 0), size):
+            for offset, data in chunks_of(self._run.folder / name, record.sizes.get(name, 0), size):
                 parts.add(PartItem(TAIL, name, offset, data))
                 if name == LOG:
                     roots += roots_in_log(data)
                     record = _after_batches(record, data)
                 elif name == pins.FILE_NAME:
-                    roots += reachability.claimed_in(data.splitlines(keepends=True))
+                    roots += reachability.pinned_in(data.splitlines(keepends=True))
         return replace(record, sizes={name: max(size, record.sizes.get(name, 0)) for name, size in sizes.items()})
 
     def _add_small_files(
@@ -186,7 +186,7 @@ class SharedRun:
     def _commit(self, base: LeaseRecord, record: LeaseRecord, written: list[str]) -> None:
         def point_at_it(current: LeaseRecord) -> LeaseRecord:
             if current.newest_part not in (base.newest_part, record.newest_part):
-                raise _Overtaken
+                raise _EarlierUploadArrived
             return record
 
         try:

@@ -64,17 +64,17 @@ def capture(
     roots: list[str],
     check_limits: bool = False,
     progress: Progress = no_progress,
-    within_room: bool = False,
+    only_what_fits: bool = False,
 ) -> CaptureResult:
     """Snapshot the roots. Everything that it refers to is durable when this returns.
 
-    `within_room` leaves unprotected what the disk has no room for. It is for changes that have already been made.
+    `only_what_fits` leaves unprotected what the disk has no room for. It is for changes that have already been made.
     """
     mounted = mounts.mounted()
     scan = Scan(blobs, scope, check_limits, lambda files: progress("Scanning", files, None), mounted)
     caches = {root: StatCache(blobs, scope, root, mounts_in(root, scope, mounted)) for root in roots}
     scanned = [scan.root(root, cache.listings, unchanged(cache.listings)) for root, cache in caches.items()]
-    result = complete(blobs, scan, scanned, progress, within_room)
+    result = complete(blobs, scan, scanned, progress, only_what_fits)
     for root, _, listings in scanned:
         caches[root].save(listings)
     if check_limits:
@@ -83,10 +83,10 @@ def capture(
 
 
 def complete(
-    blobs: Blobs, scan: Scan, scanned: list[ScannedRoot], progress: Progress, within_room: bool
+    blobs: Blobs, scan: Scan, scanned: list[ScannedRoot], progress: Progress, only_what_fits: bool
 ) -> CaptureResult:
     """Store what a scan found, and add the folders that it looked into to their root's listings."""
-    _read_all(blobs, _that_fit(blobs, scan.unread) if within_room else scan.unread, progress)
+    _read_all(blobs, _that_fit(blobs, scan.unread) if only_what_fits else scan.unread, progress)
     _distrust_torn_databases(scan.unread)
 
     result = CaptureResult(Snapshot(blobs, {}), git_pointers=[os.fsdecode(path) for path in scan.git_pointers])
@@ -180,7 +180,7 @@ def _read_batch(blobs: Blobs, batch: list[Unread]) -> int:
     for folder, name, status in batch:
         read = _read_small(folder.path + b"/" + name, status) if status.st_size <= CHUNK else None
         if read is None:
-            _read_with_care(blobs, folder, name, status)
+            _read_with_retries(blobs, folder, name, status)
         else:
             small.append((folder, name, status, read))
             contents.append(read[0])
@@ -205,7 +205,7 @@ def _read_small(path: bytes, status: os.stat_result) -> tuple[bytes, bytes, int]
         return None
 
 
-def _read_with_care(blobs: Blobs, folder: Folder, name: bytes, status: os.stat_result) -> None:
+def _read_with_retries(blobs: Blobs, folder: Folder, name: bytes, status: os.stat_result) -> None:
     path = folder.path + b"/" + name
     why = "it kept changing while it was read"
     for _ in range(READ_TRIES):

@@ -89,10 +89,10 @@ class Scan:
         check_limits: bool,
         seen: Callable[[int], None],
         mounted: dict[str, str],
-        onlooker: ScanObserver | None = None,
+        observer: ScanObserver | None = None,
     ) -> None:
         self._blobs, self._scope, self._check_limits, self._seen = blobs, scope, check_limits, seen
-        self._onlooker = onlooker
+        self._observer = observer
         closed = mounts.barriers(scope.workspace, scope.mounts, mounted)
         self._barriers = {os.fsencode(point): why for point, why in closed.items()}
         self._started = time.time_ns()
@@ -136,8 +136,8 @@ class Scan:
         try:
             fd = os.open(name, OPEN_FOLDER, dir_fd=parent_fd)
             try:
-                if self._onlooker:
-                    self._onlooker.entering(path, fd)
+                if self._observer:
+                    self._observer.entering(path, fd)
                 status = os.fstat(fd)
                 if depth > DEEPEST:
                     return unprotected(status, "it is nested too deep")
@@ -163,8 +163,8 @@ class Scan:
             if is_live_database(files):
                 return unprotected(status, "it holds a running PostgreSQL server's data", _fingerprint(path))
         statuses = _statuses(files, fd)
-        if self._onlooker:
-            self._onlooker.found(path, statuses)
+        if self._observer:
+            self._observer.found(path, statuses)
         self._count(path, files, sum(each.st_size for each in statuses))
         self._add_files(folder, files, statuses, earlier, tree)
         for name in subfolders:

@@ -30,7 +30,7 @@ class Watcher:
         self._unwatchable: list[str] | None = None
 
     def capture(
-        self, blobs: Blobs, roots: list[str], progress: Progress = no_progress, within_room: bool = False
+        self, blobs: Blobs, roots: list[str], progress: Progress = no_progress, only_what_fits: bool = False
     ) -> CaptureResult:
         """The same as a plain `capture`."""
         if self._watch and not self._watch.holds_for(blobs, roots):
@@ -39,10 +39,10 @@ class Watcher:
             with suppress(OSError):
                 self._watch = _Watch(blobs, self._scope, roots)
         if self._watch is None:
-            return capture(blobs, self._scope, roots, progress=progress, within_room=within_room)
+            return capture(blobs, self._scope, roots, progress=progress, only_what_fits=only_what_fits)
         watch, self._watch = self._watch, None
         try:
-            result = watch.capture(blobs, progress, within_room)
+            result = watch.capture(blobs, progress, only_what_fits)
         except BaseException:
             watch.close()  # Unsaved: its listings may name blobs that were never committed.
             raise
@@ -95,7 +95,7 @@ class _Watch:
         return roots == self._roots and blobs.epoch() == self._epoch and not self._mounts.have_changed()
 
     @collector_paused()
-    def capture(self, blobs: Blobs, progress: Progress, within_room: bool) -> CaptureResult:
+    def capture(self, blobs: Blobs, progress: Progress, only_what_fits: bool) -> CaptureResult:
         folders = self.folders
         in_full = not folders.take_events() or self._is_new
         if self._is_new:
@@ -108,10 +108,10 @@ class _Watch:
             folders.check_root(root)
         for path in self._unprotected:
             folders.suspect(os.fsencode(os.path.dirname(path)))
-        result = self._scan(blobs, progress, within_room)
+        result = self._scan(blobs, progress, only_what_fits)
         if folders.links_changed and not in_full:
             folders.check_all()
-            result = self._scan(blobs, progress, within_room)
+            result = self._scan(blobs, progress, only_what_fits)
         self._unprotected = list(result.unprotected)
         if self._unsaved >= WORTH_SAVING:
             self.save()
@@ -125,11 +125,11 @@ class _Watch:
                 cache.save({path: listing for path, listing in listings if path.startswith(inside) or path == root})
         self._unsaved = 0
 
-    def _scan(self, blobs: Blobs, progress: Progress, within_room: bool) -> CaptureResult:
+    def _scan(self, blobs: Blobs, progress: Progress, only_what_fits: bool) -> CaptureResult:
         folders = self.folders
         scan = Scan(blobs, self._scope, False, lambda files: progress("Scanning", files, None), self._mounted, folders)
         scanned = [scan.root(root, folders.earlier, folders.current) for root in self._roots]
-        result = complete(blobs, scan, scanned, progress, within_room)
+        result = complete(blobs, scan, scanned, progress, only_what_fits)
         folders.settle()
         self._unsaved += sum(COST_OF_A_FILE + status.st_size for _, _, status in scan.unread)
         return result

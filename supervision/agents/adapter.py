@@ -82,6 +82,6 @@ class Adapter(ABC):
     def verdict(self, status: int | None) -> StopReason | None:
         """None if the agent finished its turn. A negative status is a signal; None, that it concluded and lingered."""
 
-    def behind_silence(self) -> StopReason | None:
+    def suspected_limit(self) -> StopReason | None:
         """Asked before a hang is declared: a limit that the agent waits out without a word, if there is any sign."""
         return None

@@ -104,7 +104,7 @@ class Unhooked:
 class Stalled:
     """The agent has met this, and waits or retries by itself. It is stopped if that is hopeless or takes long."""
 
-    trouble: StopReason
+    reason: StopReason
 
 
 @dataclass(frozen=True)

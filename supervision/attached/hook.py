@@ -10,7 +10,7 @@ import os
 import sys
 import time
 
-PATIENCE, START_PATIENCE, TRIES = 570.0, 30.0, 3
+TIMEOUT, START_TIMEOUT, TRIES = 570.0, 30.0, 3
 LARGEST_PAYLOAD = 64 << 20
 MOST_JSON_ITEMS = 1_000_000
 """As in the listener, which this file cannot import. That refuses what is beyond either."""
@@ -53,7 +53,7 @@ def _is_linked_worktree(folder: str) -> bool:
 
 
 def connect(home: str, workspace: str) -> _socket.socket:
-    name, deadline, listener = name_for(workspace), time.monotonic() + START_PATIENCE, 0
+    name, deadline, listener = name_for(workspace), time.monotonic() + START_TIMEOUT, 0
     os.makedirs(home, 0o700, exist_ok=True)
     os.makedirs(f"{home}/services", 0o700, exist_ok=True)
     os.chdir(f"{home}/services")  # A socket's path may have only about a hundred bytes.
@@ -88,7 +88,7 @@ def ask(home: str, workspace: str, event: str, payload: bytes) -> bytes:
     message = b"%s %d\n" % (event.encode(), os.getpid()) + payload
     for _ in range(TRIES):  # A listener may be killed, or leave, at any moment. To ask again is harmless.
         link = connect(home, workspace)
-        link.settimeout(PATIENCE)
+        link.settimeout(TIMEOUT)
         try:
             link.sendall(message)
             link.shutdown(_socket.SHUT_WR)

@@ -84,29 +84,29 @@ def _take_from_another(
     _watch(lease, record, etag, first_seen, is_wanted)
     shutil.rmtree(staging, ignore_errors=True)
     digests = download(lease, record, run.home, staging)
-    staged, landing = StoredRun(run.home, run.key, staging), WorkspacePlacement(run, record, notes)
+    staged, placement = StoredRun(run.home, run.key, staging), WorkspacePlacement(run, record, notes)
     state = staged.log.state()
     # A later snapshot may have changes of the open action, which would then be taken for a person's.
     files = state.snapshot if state.snapshot and not state.lent else record.files
-    landing.check()
-    landing.check_services(staged)
+    placement.check()
+    placement.check_services(staged)
     with Blobs(staged.home) as blobs:
         snapshot = Snapshot.load(blobs, files) if files else Snapshot(blobs, {})
-        landing.check_what_is_tracked(blobs, Workspace(staged).scope, snapshot, staged.spec.repositories)
+        placement.check_what_is_tracked(blobs, Workspace(staged).scope, snapshot, staged.spec.repositories)
     mine = replace(record, epoch=record.epoch + 1, token=os.urandom(16).hex())
     if not (is_wanted() and lease.take(mine, etag)):
         raise _held(record)
     with renewing(lease, mine.token, mine.length):
         _end_processes(run.key, run.log.state())
-        if landing.is_same_host:
+        if placement.is_same_host:
             _end_processes(run.key, state)
         with Blobs(staged.home) as blobs:
-            notices = [] if landing.is_in_place else landing.rebuild(blobs)
+            notices = [] if placement.is_in_place else placement.rebuild(blobs)
         run = _install(staged, run)
         shared = SharedRun(run, lease.bucket, terms_of(lease.bucket, mine))
         shared.note_all_uploaded(record, digests)
-        _go_on_here(run, record, landing, notices)
-        run.enlist()
+        _continue_here(run, record, placement, notices)
+        run.register()
         shared.local_lease.begin(shared.terms)
     return mine
 
@@ -141,11 +141,11 @@ def _install(staged: StoredRun, run: StoredRun) -> StoredRun:
     return StoredRun(run.home, run.key)
 
 
-def _go_on_here(run: StoredRun, left: LeaseRecord, landing: WorkspacePlacement, notices: list[str]) -> None:
-    if not landing.is_same_host:
-        run.respecify(replace(run.spec, environment=_environment_here(run.spec.environment)))
+def _continue_here(run: StoredRun, left: LeaseRecord, placement: WorkspacePlacement, notices: list[str]) -> None:
+    if not placement.is_same_host:
+        run.replace_spec(replace(run.spec, environment=_environment_here(run.spec.environment)))
     workspace, name = Workspace(run), left.holder["name"]
-    if landing.is_in_place:
+    if placement.is_in_place:
         # Changes after the old holder must have stopped may be a person's.
         (run.folder / "alive").touch(0o600)
         os.utime(run.folder / "alive", (left.renewed_at + left.length,) * 2)
@@ -155,7 +155,7 @@ def _go_on_here(run: StoredRun, left: LeaseRecord, landing: WorkspacePlacement, 
         state = log.state
         state.epoch, state.supervisor, state.process, state.guard = left.epoch + 1, None, None, None
         state.effects = state.effects and dict.fromkeys(state.effects, NO_PROCESS)
-        log.add("relocated", machine=machine_id.own_name(), left=name, rebuilt=not landing.is_in_place)
+        log.add("relocated", machine=machine_id.own_name(), left=name, rebuilt=not placement.is_in_place)
         for text in notices:
             log.add("noticed", text=clean(text))
         leave_behind(workspace, log, name)

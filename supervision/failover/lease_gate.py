@@ -18,13 +18,13 @@ _LAPSED = "The launch was stopped, because this machine could not keep the run's
 
 class LeaseGate:
     def __init__(self, run: StoredRun, fd: int) -> None:
-        self._key, self._tenure, self.fd = run.key, LocalLease(run.folder), fd
+        self._key, self._local_lease, self.fd = run.key, LocalLease(run.folder), fd
         self._log_state = LogState()
         self._is_ending = False
 
-    def await_leave(self, log: LogTransaction) -> None:
+    def wait_for_lease(self, log: LogTransaction) -> None:
         assert log.state.guard
-        self._tenure.await_upload(log.offset, log.state.guard)
+        self._local_lease.await_upload(log.offset, log.state.guard)
         self._log_state = replace(log.state)
 
     def tie(self, process_group: int) -> None:
@@ -46,5 +46,7 @@ class LeaseGate:
 
     @property
     def _has_lapsed(self) -> bool:
-        guard = self._log_state.guard
-        return guard is not None and (bool(select.select([self.fd], [], [], 0)[0]) or self._tenure.has_lapsed(guard))
+        renewer = self._log_state.guard
+        return renewer is not None and (
+            bool(select.select([self.fd], [], [], 0)[0]) or self._local_lease.has_lapsed(renewer)
+        )

@@ -23,7 +23,7 @@ from takeback.store.system.process_id import is_alive, own_id
 from takeback.supervision.failover.kill_switch import KillTimer
 from takeback.supervision.process.process_tree import ProcessTree
 
-_LOOK_EVERY = 0.02
+_POLL = 0.02
 _TRY_AGAIN_AFTER = 0.3
 _LONGEST_OUTPUT_DELAY = 5.0
 
@@ -31,22 +31,22 @@ _LONGEST_OUTPUT_DELAY = 5.0
 class LeaseRenewer:
     def __init__(self, run: StoredRun, launch: int, supervisor: str) -> None:
         self._run, self._launch, self._supervisor = run, launch, supervisor
-        self._shared, self._fuse = SharedRun.of(run), KillTimer()
+        self._shared, self._kill_timer = SharedRun.of(run), KillTimer()
         self._length, self._epoch = self._shared.terms.lease, self._shared.terms.epoch
         self._until = clock() + max(self._length, 30.0)  # Nothing is started before the first renewal.
         self._is_stuck = False
         self._uploaded_all = threading.Event()
 
     def keep(self) -> None:
-        for duty in (self._renew, self._upload):
-            threading.Thread(target=duty, daemon=True).start()
-        while clock() < self._until and not self._uploaded_all.wait(_LOOK_EVERY):
+        for job in (self._renew, self._upload):
+            threading.Thread(target=job, daemon=True).start()
+        while clock() < self._until and not self._uploaded_all.wait(_POLL):
             pass
         if self._uploaded_all.is_set():
             return self._shared.local_lease.forget(own_id())
         with suppress(OSError):
             self._shared.local_lease.extend(own_id(), 0)
-        if not self._is_succeeded():
+        if not self._has_later_launch():
             self._tree().end(signal.SIGKILL)
 
     def _renew(self) -> None:
@@ -54,7 +54,7 @@ class LeaseRenewer:
         while (sent_at := clock()) < self._until:
             pause = _TRY_AGAIN_AFTER
             if not self._is_stuck and self._attempt(self._shared.renew) and clock() < self._until:
-                self._fuse.set(sent_at + self._length * KILL_AFTER)
+                self._kill_timer.set(sent_at + self._length * KILL_AFTER)
                 self._until, pause = sent_at + self._length * STOP_AFTER, self._length * RENEW_EVERY
                 with suppress(OSError):  # The supervisor then goes by the earlier one.
                     self._shared.local_lease.extend(own_id(), self._until)
@@ -63,7 +63,7 @@ class LeaseRenewer:
     def _upload(self) -> None:
         log_size, due = None, 0.0
         while (self._run.folder / "spec.json").exists():  # Until a run that could not be started is discarded.
-            is_over = not is_alive(self._supervisor) and (self._is_succeeded() or not self._tree().members())
+            is_over = not is_alive(self._supervisor) and (self._has_later_launch() or not self._tree().members())
             size = self._log_size()
             if is_over or size != log_size or clock() > due:
                 self._is_stuck = not self._attempt(self._shared.upload)
@@ -73,7 +73,7 @@ class LeaseRenewer:
                 log_size, due = size, clock() + _LONGEST_OUTPUT_DELAY
             if is_over:
                 return self._uploaded_all.set()
-            time.sleep(_LOOK_EVERY if is_alive(self._supervisor) else _TRY_AGAIN_AFTER)
+            time.sleep(_POLL if is_alive(self._supervisor) else _TRY_AGAIN_AFTER)
         self._is_stuck, self._until = True, 0
 
     def _attempt(self, step: Callable[[], None]) -> bool:
@@ -82,7 +82,7 @@ class LeaseRenewer:
         except Exception as error:
             cause = explain(error)
             with suppress(OSError):
-                print(f"The guard of launch {self._launch}: {cause.reason}", file=sys.stderr, flush=True)
+                print(f"The lease renewer of launch {self._launch}: {cause.reason}", file=sys.stderr, flush=True)
             if cause.code == names.MOVED_AWAY or not self._run.folder.exists():
                 self._until = 0
             return False
@@ -93,7 +93,7 @@ class LeaseRenewer:
             return self._run.log.path.stat().st_size
         return None
 
-    def _is_succeeded(self) -> bool:
+    def _has_later_launch(self) -> bool:
         """A later launch has its own guard, and its processes carry the same mark."""
         with suppress(OSError, TakebackError):
             state = self._run.log.state()
@@ -109,5 +109,5 @@ if __name__ == "__main__":
     try:
         LeaseRenewer(StoredRun(Home(Path(home)), key), int(launch), supervisor).keep()
     except (TakebackError, OSError) as failure:
-        print(f"The guard of launch {launch}: {explain(failure).reason}", file=sys.stderr, flush=True)
+        print(f"The lease renewer of launch {launch}: {explain(failure).reason}", file=sys.stderr, flush=True)
     os._exit(0)

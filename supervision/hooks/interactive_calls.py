@@ -44,7 +44,7 @@ def tracking_calls(workspace: Workspace) -> Iterator["InteractiveCalls"]:
 class InteractiveCalls:
     def __init__(self, workspace: Workspace, log: LogTransaction) -> None:
         self.log = log
-        self._log_state = log.state
+        self._state = log.state
         self._workspace = workspace
         self._run = workspace.run
         self._actions = CallActions(workspace, lambda: self._secrets)
@@ -62,15 +62,15 @@ class InteractiveCalls:
             self._after(event)
         elif event.kind == "denied" and (denied := self._find(event.call.id)):
             denied.idle, denied.listener, denied.outcome = (0, NEVER), own_id(), "failed"
-            self._settle()
+            self._end_if_all_over()
         elif event.begins_turn:
             self._prompt(event)
         elif event.kind in ("stop", "end"):
             self._stop(event)
 
     def commit(self) -> None:
-        if self._log_state.gate != "closed":
-            self.hooks.save(self._log_state)
+        if self._state.gate != "closed":
+            self.hooks.save(self._state)
         self.log.commit()
 
     def poll(self) -> None:
@@ -78,7 +78,7 @@ class InteractiveCalls:
         for call in self._open():
             if call.is_at_work:
                 note_alive(self._run)
-            if call.idle and call.waits and call.is_shell and (started := call.started_at()):
+            if call.idle and call.awaits_approval and call.is_shell and (started := call.started_at()):
                 call.idle = (call.idle[0], started - _LATE_HOOK)
             if call.transcript and (at := ended_at(*call.transcript)):
                 self._abandon(call, at + _LAST_WRITES * call.is_shell)
@@ -87,13 +87,13 @@ class InteractiveCalls:
         for call in self.hooks.calls:
             overdue = call.until is not None and time.time_ns() > call.until
             call.formatters = [] if overdue else list(filter(is_alive, call.formatters))
-        self._settle()
+        self._end_if_all_over()
         if self.hooks.background and not self.hooks.calls and not any(map(is_alive, self.hooks.background)):
-            self._cut("ok")
+            self._record_changes("ok")
 
     def follow_person(self) -> None:
         """While the only call waits for approval, count from the files as the person has left them."""
-        log_state, calls = self._log_state, self.hooks.calls
+        log_state, calls = self._state, self.hooks.calls
         if (
             len(calls) != 1
             or self.hooks.background
@@ -102,7 +102,7 @@ class InteractiveCalls:
         ):
             return
         [call] = calls
-        if not (call.waits and call.outcome is None and call.listener == own_id()):
+        if not (call.awaits_approval and call.outcome is None and call.listener == own_id()):
             return
         if call.meanwhile is None and (found := self._workspace.snapshot_now(log_state)) != log_state.snapshot:
             call.meanwhile = (found, time.time_ns())
@@ -116,13 +116,13 @@ class InteractiveCalls:
         for call in self._open(event):
             if not call.is_at_work:  # Otherwise the person is steering a turn that goes on.
                 self._abandon(call, None)
-        self._settle(formatted=True)
-        if self._log_state.gate != "open":
+        self._end_if_all_over(formatted=True)
+        if self._state.gate != "open":
             return
-        splits, label = self._log_state.action is not None and bool(self.hooks.calls), self._log_state.label
-        if self._log_state.snapshot:
-            self._cut("ok")
-        self._log_state.checkpoints += 1
+        splits, label = self._state.action is not None and bool(self.hooks.calls), self._state.label
+        if self._state.snapshot:
+            self._record_changes("ok")
+        self._state.checkpoints += 1
         words = self._actions.label(event.prompt)
         words = words if len(words) <= _PROMPT_IN_A_LABEL else words[: _PROMPT_IN_A_LABEL - 1] + "…"
         # A bare rollback of a command's run takes back the whole command.
@@ -132,7 +132,7 @@ class InteractiveCalls:
             self._workspace.begin_action(self.log, label)
 
     def _before(self, event: HookEvent, agent: str | None) -> None:
-        call, log_state = event.call, self._log_state
+        call, log_state = event.call, self._state
         if call.reads_only or self._find(call.id):
             return
         self._admit()
@@ -141,9 +141,9 @@ class InteractiveCalls:
             waits = earlier.is_at_work or time.time_ns() < earlier.began + SECOND
             if event.agent != "opencode" and (earlier.paths or (earlier.is_shell and not waits)):
                 self._abandon(earlier, time.time_ns())  # The agent has moved on, so it failed or was denied.
-        self._settle(formatted=True)
+        self._end_if_all_over(formatted=True)
         if log_state.snapshot and not self.hooks.calls:
-            self._cut("ok")
+            self._record_changes("ok")
         if event.paths:
             self.hooks.save(log_state)
             outside_files.protect(self._workspace, self.log, event.paths)
@@ -169,7 +169,7 @@ class InteractiveCalls:
         self._actions.add_outward_commands(self.log, event.command)
 
     def _admit(self) -> None:
-        run, log_state = self._run, self._log_state
+        run, log_state = self._run, self._state
         name, stop = f"takeback's run {run.spec.run_id}", "Do not try another way: stop, and tell the user."
         if log_state.gate == "held":
             reason = f"A person has taken {name} over, so nothing may be changed until `takeback hand-back`. {stop}"
@@ -186,7 +186,7 @@ class InteractiveCalls:
         except TakebackError as busy:
             raise CallRefused(busy.code, f"takeback lets one run at a time write here. {busy.reason} {stop}") from None
         if log_state.lent:  # Its borrower has died.
-            self._cut("unknown")
+            self._record_changes("unknown")
             log_state.lent = []
         self._workspace.check_in_place(log_state)
 
@@ -203,16 +203,16 @@ class InteractiveCalls:
     def _after(self, event: HookEvent) -> None:
         call = event.call
         at = time.time_ns()
-        if self._log_state.gate == "closed":
+        if self._state.gate == "closed":
             return
         opened = self._find(call.id)
-        if call.reads_only and self._log_state.gate == "open":
+        if call.reads_only and self._state.gate == "open":
             self._actions.add_reading_call(self.log, call, event.ok)
             self.log.attribute(conversations=[event.conversation])
         elif opened and opened.outcome is None:
             if opened.idle and opened.is_shell and (duration := event.duration_ns) is not None:
                 opened.idle = (opened.idle[0], at - duration - _LATE_HOOK)
-            elif opened.waits:
+            elif opened.awaits_approval:
                 opened.idle = None
             if opened.paths:  # A hook of the user's may have rewritten the call.
                 opened.paths = sorted({*opened.paths, *(event.paths or ())})
@@ -222,13 +222,13 @@ class InteractiveCalls:
                 self._leave_running(opened)
             else:
                 opened.formatters = opened.processes()
-            self._settle()
+            self._end_if_all_over()
         elif not (opened or call.reads_only or self.hooks.background):
             self._unannounced(event)
 
     def _unannounced(self, event: HookEvent) -> None:
         """The hook before it has failed, or it was taken to be over."""
-        log_state, label = self._log_state, self._actions.label(event.call.label)
+        log_state, label = self._state, self._actions.label(event.call.label)
         if log_state.gate != "open" or log_state.snapshot:
             return
         if log_state.lent or not log_state.baseline:
@@ -236,16 +236,16 @@ class InteractiveCalls:
         else:
             log_state.snapshot, log_state.label = log_state.baseline, label
             self.hooks.calls = [OpenCall("", event.conversation, label, 0, paths=event.paths, until=1, outcome="ok")]
-            self._settle()
+            self._end_if_all_over()
 
     def _stop(self, event: HookEvent) -> None:
         self.poll()
         for call in self._open(event):
             self._abandon(call, time.time_ns() if event.kind == "stop" else None)
-        self._settle(formatted=True)
+        self._end_if_all_over(formatted=True)
         if event.kind == "end":
             self.hooks.agents.pop(event.conversation, None)
-        log_state = self._log_state
+        log_state = self._state
         if not (self._run.attached or log_state.action) and log_state.snapshot:
             self._workspace.begin_action(self.log, self._actions.label(f"{self._run.spec.label} (after its calls)"))
 
@@ -254,21 +254,24 @@ class InteractiveCalls:
         if call.is_at_work:
             self._leave_running(call)
             until = time.time_ns()
-        call.until, call.outcome = call.until or until, "failed" if call.waits and not call.is_unwatched else "unknown"
+        call.until, call.outcome = (
+            call.until or until,
+            "failed" if call.awaits_approval and not call.is_unwatched else "unknown",
+        )
 
     def _leave_running(self, call: OpenCall) -> None:
         if processes := call.processes():
             self.hooks.background = [*filter(is_alive, self.hooks.background), *processes]
             self.hooks.background_label = self._actions.background_label(call.label)
 
-    def _settle(self, formatted: bool = False) -> None:
+    def _end_if_all_over(self, formatted: bool = False) -> None:
         """Calls that overlap end as one."""
         calls = self.hooks.calls
         if calls and all(call.outcome and (formatted or not call.formatters) for call in calls):
-            self._cut(worst_outcome({call.outcome for call in calls}), ending=True)
+            self._record_changes(worst_outcome({call.outcome for call in calls}), ending=True)
 
-    def _cut(self, outcome: str, ending: bool = False) -> None:
-        log_state, state = self._log_state, self.hooks
+    def _record_changes(self, outcome: str, ending: bool = False) -> None:
+        log_state, state = self._state, self.hooks
         if conversation.has_other_writer(self._run, log_state):
             return
         state.save(log_state)

@@ -14,11 +14,11 @@ from blake3 import blake3
 from takeback.contract.bounded_parsing import parse_json
 from takeback.store.system.plain_files import open_plain
 from takeback.supervision.agents import labels
-from takeback.supervision.agents.claude import calls
-from takeback.supervision.agents.codex import calls as codex_calls
+from takeback.supervision.agents.claude.calls import ClaudeCalls
+from takeback.supervision.agents.codex.calls import CodexCalls
 from takeback.supervision.agents.events import AgentEvent, CallBegan, ToolCall
-from takeback.supervision.agents.gemini import calls as gemini_calls
-from takeback.supervision.agents.opencode import adapter
+from takeback.supervision.agents.gemini.calls import GeminiCalls
+from takeback.supervision.agents.opencode.adapter import call_of
 
 Kind = Literal["prompt", "before", "asked", "after", "failed", "denied", "stop", "end"]
 
@@ -86,16 +86,16 @@ class HookEvent:
         # Some hooks carry no id. Codex also announces a patch that it takes out of a shell command.
         given = payload.get("parent_tool_use_id") or payload.get("tool_use_id") or [tool, self._arguments]
         id = blake3(json.dumps([self.conversation, given], sort_keys=True).encode()).hexdigest(8)
-        news: list[AgentEvent]
+        events: list[AgentEvent]
         if self.agent == "claude":
-            news = calls.ClaudeCalls(self.workspace).began({**payload, "tool_use_id": id})
+            events = ClaudeCalls(self.workspace).began({**payload, "tool_use_id": id})
         elif self.agent == "codex":
-            news = codex_calls.CodexCalls(self.workspace).before({**payload, "tool_use_id": id})
+            events = CodexCalls(self.workspace).before({**payload, "tool_use_id": id})
         elif self.agent == "gemini":
-            news = gemini_calls.GeminiCalls(self.workspace).began(tool, self._arguments)
+            events = GeminiCalls(self.workspace).began(tool, self._arguments)
         else:
-            news = [CallBegan(adapter.call_of(id, tool, self._arguments, self.workspace))]
-        call = next(each.call for each in news if isinstance(each, CallBegan))
+            events = [CallBegan(call_of(id, tool, self._arguments, self.workspace))]
+        call = next(each.call for each in events if isinstance(each, CallBegan))
         return ToolCall(id, tool, call.label, call.reads_only or tool in _WAITING)
 
     @property

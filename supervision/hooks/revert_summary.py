@@ -5,18 +5,18 @@ from typing import Any
 _MOST_NAMED = 20
 
 
-def in_words(moves: list[dict[str, Any]]) -> str:
+def in_words(records: list[dict[str, Any]]) -> str:
     undone: dict[tuple[str, str], str] = {}
     redone: dict[tuple[str, str], str] = {}
     stuck: dict[str, str] = {}
-    for move in moves:
-        stuck.pop(move["id"], None)
-        if move["problem"] and not move["redo"]:
-            stuck[move["id"]] = f"{move['label']}: {move['problem']}"
-        if move["taken"] is not None:
-            key = (move["label"], move["taken"])
-            (undone if move["redo"] else redone).pop(key, None)
-            (redone if move["redo"] else undone)[key] = f"{move['label']} ({move['taken']})"
+    for record in records:
+        stuck.pop(record["id"], None)
+        if record["problem"] and not record["redo"]:
+            stuck[record["id"]] = f"{record['label']}: {record['problem']}"
+        if record["taken"] is not None:
+            key = (record["label"], record["taken"])
+            (undone if record["redo"] else redone).pop(key, None)
+            (redone if record["redo"] else undone)[key] = f"{record['label']} ({record['taken']})"
     # One call can be in both lists, as a push is, which also moves a local ref.
     what = "Of these, only the changes in brackets" if stuck else "These changes"
     parts = [

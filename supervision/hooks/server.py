@@ -9,7 +9,7 @@ from typing import Any
 from takeback.contract.bounded_parsing import OverLimit, parse_json
 from takeback.supervision.hook import LARGEST_PAYLOAD
 
-_PATIENCE = 5.0
+_TIMEOUT = 5.0
 
 
 def parse_payload(data: bytes) -> dict[str, Any]:
@@ -27,7 +27,7 @@ class HookCall:
 
     def __init__(self, link: socket.socket) -> None:
         self._link = link
-        link.settimeout(_PATIENCE)
+        link.settimeout(_TIMEOUT)
         with link.makefile("rb") as stream:
             event, pid = stream.readline(1000).split()
             data = stream.read(LARGEST_PAYLOAD + 1)

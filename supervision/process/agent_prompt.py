@@ -10,11 +10,11 @@ LOST_MESSAGE = "(takeback has lost this message. Do not guess at it, and change 
 def prompt_for(plan: dict[str, Any], requests: list[str], changed: str, last_words: str) -> str:
     """`requests` are the task, and the messages sent so far. `changed` sums up what others did to the files."""
     message, cause = plan["message"], plan["cause"]
-    news = [*plan["notes"], *([f"The files have changed since the last turn: {changed}."] if changed else [])]
+    notes = [*plan["notes"], *([f"The files have changed since the last turn: {changed}."] if changed else [])]
     if not plan["conversation"] and not (plan["progress"] or last_words or message or requests[1:]):
         return requests[0]
     if plan["conversation"]:
-        parts = [f"The last turn was interrupted: {cause}." if cause and not message else "", *news]
+        parts = [f"The last turn was interrupted: {cause}." if cause and not message else "", *notes]
         if plan["unanswered"]:
             parts.append(f"The latest request, in case it was lost. Check how much of it is done:\n{requests[-1]}")
     else:
@@ -24,7 +24,7 @@ def prompt_for(plan: dict[str, Any], requests: list[str], changed: str, last_wor
             _listed("Later messages from the user, oldest first:", requests[1:]),
             _listed("Done so far, oldest first:", plan["progress"]),
             last_words and f"The last words in that conversation:\n{last_words}",
-            *news,
+            *notes,
         ]
     told = "\n\n".join(filter(None, parts))
     if not told:

@@ -28,7 +28,7 @@ from takeback.supervision.process.launch import (
 )
 from takeback.supervision.process.process_tree import ProcessTree
 
-SUPERVISOR_PATIENCE = 10.0
+SUPERVISOR_TIMEOUT = 10.0
 CALLS_IN_FLIGHT = 5.0
 """How long an agent's open calls get to end by themselves, before a takeover or a revert."""
 
@@ -78,7 +78,7 @@ def _let_supervisor_record(run: StoredRun) -> None:
         state = run.log.state()
         return state.phase == "ended" or not is_alive(state.supervisor)
 
-    wait_until(is_done, SUPERVISOR_PATIENCE, 0.01)
+    wait_until(is_done, SUPERVISOR_TIMEOUT, 0.01)
 
 
 def freeze(run: StoredRun) -> bool:
@@ -139,7 +139,7 @@ def launch_again(run: StoredRun, launch: int, plan: dict[str, Any] | None = None
             _decline(run, launch, Ending.before_start(restore_markers.NOT_STARTED))
             return restore_markers.clear(run.folder)
         if plan:
-            save_plan(run, launch, {**plan, "refusal": _objection(plan)})
+            save_plan(run, launch, {**plan, "refusal": _why_not_allowed(plan)})
         start_supervisor(run, launch, Wiring())
 
 
@@ -157,7 +157,7 @@ def _decline(run: StoredRun, launch: int, ending: Ending) -> None:
         record_end(Workspace(run), log, ending)
 
 
-def _objection(plan: dict[str, Any]) -> str | None:
+def _why_not_allowed(plan: dict[str, Any]) -> str | None:
     provider = plan["target"]["provider"]
     try:
         if not (provider and plan["takes_over"]) or load_worker_settings().add_on_models:

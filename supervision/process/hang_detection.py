@@ -19,11 +19,11 @@ class AwakeClock:
     """Seconds in which this process ran and kept looking. A machine's sleep adds at most one."""
 
     def __init__(self) -> None:
-        self._looked, self._seconds = time.monotonic(), 0.0
+        self._last_read, self._seconds = time.monotonic(), 0.0
 
     def __call__(self) -> float:
-        before, self._looked = self._looked, time.monotonic()
-        self._seconds += min(self._looked - before, _LONGEST_STEP)
+        before, self._last_read = self._last_read, time.monotonic()
+        self._seconds += min(self._last_read - before, _LONGEST_STEP)
         return self._seconds
 
 
@@ -41,7 +41,7 @@ class HangDetector:
         self._next_sample = self._every
         self._changed_ns = 0
 
-    def broken(self) -> None:
+    def reset(self) -> None:
         self._samples.clear()
 
     def is_due(self, awake: float) -> bool:
@@ -52,7 +52,7 @@ class HangDetector:
         self._next_sample = awake + self._every
         samples, now = self._samples, _Sample(awake, time.time_ns(), self._cpu_used())
         if samples and now.cpu - samples[-1].cpu > BURST_SHARE * (awake - samples[-1].awake):
-            self.broken()
+            self.reset()
         samples.append(now)
         while len(samples) > 1 and awake - samples[1].awake >= self._timeout:
             samples.popleft()

@@ -10,29 +10,29 @@ from takeback.store.system.process_id import is_alive, pid_of
 from takeback.supervision.process.hang_detection import AwakeClock
 from takeback.supervision.process.launch import SIGN_OF_LIFE_EVERY, has_lapsed
 
-_RENEW_AT_LEAST_EVERY = 10.0
+_BEAT_AT_LEAST_EVERY = 10.0
 
 
 def keep(run: StoredRun, also: Callable[[], None] | None = None) -> None:
     """By a signal, which also gets through while the supervisor takes a long snapshot or waits for a lock."""
 
-    def renew(*_: object) -> None:
+    def beat(*_: object) -> None:
         with suppress(OSError):
             (run.folder / "lease").touch(0o600)
         if also:
             also()
 
     if run.spec.supervision:
-        every = min(run.spec.supervision.lease / 8, SIGN_OF_LIFE_EVERY if also else _RENEW_AT_LEAST_EVERY)
-        renew()
-        signal.signal(signal.SIGALRM, renew)
+        every = min(run.spec.supervision.lease / 8, SIGN_OF_LIFE_EVERY if also else _BEAT_AT_LEAST_EVERY)
+        beat()
+        signal.signal(signal.SIGALRM, beat)
         signal.setitimer(signal.ITIMER_REAL, every, every)
 
 
 class HeartbeatWatch:
     def __init__(self, run: StoredRun) -> None:
         self._run, self._awake = run, AwakeClock()
-        self._renewal: int | None = None
+        self._last_beat: int | None = None
         self._seen_at = 0.0
 
     def is_lost(self) -> bool:
@@ -40,11 +40,11 @@ class HeartbeatWatch:
         state, settings = self._run.log.state(), self._run.spec.supervision
         if state.supervisor is None or not is_alive(state.supervisor) or has_lapsed(self._run, state):
             return True
-        awake, renewal = self._awake(), None
+        awake, last_beat = self._awake(), None
         with suppress(OSError):
-            renewal = (self._run.folder / "lease").stat().st_mtime_ns
-        if renewal != self._renewal:
-            self._renewal, self._seen_at = renewal, awake
+            last_beat = (self._run.folder / "lease").stat().st_mtime_ns
+        if last_beat != self._last_beat:
+            self._last_beat, self._seen_at = last_beat, awake
         elif settings and state.phase != "ended" and awake - self._seen_at > settings.lease:
             with suppress(ProcessLookupError):
                 os.kill(pid_of(state.supervisor), signal.SIGKILL)

@@ -51,8 +51,8 @@ def start_supervisor(run: StoredRun, number: int, wiring: Wiring) -> "subprocess
         if state.launch >= number or state.gate == "closed":
             return None
         if terms := LocalLease(run.folder).terms:
-            supervisor, guard = _spawn_guarded(run, number, wiring)
-            state.guard, state.epoch = guard, terms.epoch
+            supervisor, renewer = _spawn_with_renewer(run, number, wiring)
+            state.guard, state.epoch = renewer, terms.epoch
         else:
             supervisor = _spawn_supervisor(run, wiring)
         state.launch, state.phase, state.gate, state.stopping = number, "claimed", "open", False
@@ -60,14 +60,14 @@ def start_supervisor(run: StoredRun, number: int, wiring: Wiring) -> "subprocess
     return supervisor
 
 
-def _spawn_guarded(run: StoredRun, number: int, wiring: Wiring) -> tuple["subprocess.Popen[bytes]", str]:
+def _spawn_with_renewer(run: StoredRun, number: int, wiring: Wiring) -> tuple["subprocess.Popen[bytes]", str]:
     reading_end, writing_end = os.pipe()
     try:
         supervisor = _spawn_supervisor(run, replace(wiring, lifeline=reading_end))
-        guard = _spawn(
+        renewer = _spawn(
             run, "failover.lease_renewer", [str(number), identify(supervisor.pid) or NO_PROCESS], [writing_end]
         )
-        return supervisor, identify(guard.pid) or NO_PROCESS
+        return supervisor, identify(renewer.pid) or NO_PROCESS
     finally:
         os.close(reading_end)
         os.close(writing_end)

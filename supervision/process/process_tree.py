@@ -14,7 +14,7 @@ from takeback.store.system.process_id import identify, is_alive, pid_of
 from takeback.store.system.processes import ProcessTable, with_descendants
 
 GRACE = 3.0
-PATIENCE = 20.0
+TIMEOUT = 20.0
 _POLL = 0.02
 
 
@@ -108,7 +108,7 @@ class ProcessTree:
         while members:
             time.sleep(_POLL)
             members, waited = self.members(), time.monotonic() - started
-            if members and waited > PATIENCE:
+            if members and waited > TIMEOUT:
                 raise TakebackError("process_survives", f"These would not end: {', '.join(self.names())}.")
             if waited > GRACE or first == signal.SIGKILL:
                 _send(members, signal.SIGKILL)

@@ -22,9 +22,9 @@ class Streams:
         self._spool = open_private(spool, os.O_WRONLY | os.O_APPEND)
         self._sources: dict[int, bytes] = {}
         self._write_ends: list[int] = []
-        self.has_news = False
+        self.has_output = False
         """Something was printed since this was last reset."""
-        self.front = None if wiring.front is None else socket.socket(fileno=wiring.front)
+        self.foreground = None if wiring.front is None else socket.socket(fileno=wiring.front)
 
     def for_command(self) -> list[int]:
         """Its standard input, output and error."""
@@ -35,7 +35,7 @@ class Streams:
         if 1 not in ends:
             ends[1] = self._pipe(frames.OUTPUT)
         if 2 not in ends:
-            ends[2] = ends[1] if wiring.one_output or not self.front else self._pipe(frames.ERRORS)
+            ends[2] = ends[1] if wiring.one_output or not self.foreground else self._pipe(frames.ERRORS)
         return [ends.get(0, 0 if wiring.inherit_input else subprocess.DEVNULL), ends[1], ends[2]]
 
     def let_go(self) -> None:
@@ -57,7 +57,7 @@ class Streams:
         if not data:
             self._close(fd)
             return False
-        self.has_news = True
+        self.has_output = True
         self._take(self._sources[fd], data)
         return True
 
@@ -79,23 +79,23 @@ class Streams:
             self._close(fd)
 
     def tell(self, kind: bytes, body: bytes = b"") -> None:
-        if self.front:
+        if self.foreground:
             with suppress(OSError):
-                frames.send(self.front, kind, body)
+                frames.send(self.foreground, kind, body)
 
-    def wait_for_front(self, patience: float) -> None:
+    def wait_for_foreground(self, timeout: float) -> None:
         """Until it has passed all output on, because it may be writing that to a file in the workspace."""
-        while self.front and select.select([self.front], [], [], patience)[0]:
-            frame = frames.receive(self.front)
+        while self.foreground and select.select([self.foreground], [], [], timeout)[0]:
+            frame = frames.receive(self.foreground)
             if frame is None or frame[0] == frames.EXITED:
                 return
 
-    def drop_front(self) -> None:
-        if self.front:
+    def drop_foreground(self) -> None:
+        if self.foreground:
             with suppress(KeyError):
-                self._selector.unregister(self.front)
-            self.front.close()
-            self.front = None
+                self._selector.unregister(self.foreground)
+            self.foreground.close()
+            self.foreground = None
 
     def _pipe(self, kind: bytes) -> int:
         read_end, write_end = os.pipe()

@@ -54,7 +54,7 @@ class AgentEventHandler:
         self._notices = 0
         self.prompted = self.concluded = False
         self.stall: StopReason | None = None
-        self.impostor: str | None = None
+        self.wrong_conversation: str | None = None
         """The conversation that it opened in place of the one to resume."""
         self.last_words = ""
 
@@ -68,52 +68,52 @@ class AgentEventHandler:
 
     def read(self, line: str, is_error: bool) -> bool:
         try:
-            news = self.adapter.read_error(line) if is_error else self.adapter.read(line)
+            events = self.adapter.read_error(line) if is_error else self.adapter.read(line)
         except Exception:
             return False
-        for item in news or ():
+        for item in events or ():
             self._take(item, None)
-        return news is not None
+        return events is not None
 
-    def hear(self, hook: HookCall) -> None:
+    def handle_hook(self, hook: HookCall) -> None:
         try:
             payload = hook.payload
-            news = self.adapter.hook(hook.event, payload)
+            events = self.adapter.hook(hook.event, payload)
             output = self.adapter.hook_output(hook.event, payload)
         except Exception as error:
             return hook.refuse(f"takeback cannot read this hook's input, so it cannot journal the call: {error!r}")
-        if all(self._take(item, hook) for item in news):
+        if all(self._take(item, hook) for item in events):
             hook.allow(output)
         else:
             # An agent that is refused only tries something else. This one is about to be stopped.
             self._kept_waiting.append(hook)
 
-    def _take(self, news: AgentEvent, hook: HookCall | None) -> bool:
+    def _take(self, event: AgentEvent, hook: HookCall | None) -> bool:
         """Whether the agent may go on."""
-        if self.impostor:
+        if self.wrong_conversation:
             return False
-        match news:
+        match event:
             case Said():
-                self._said(news.text)
+                self._said(event.text)
             case Identified():
-                return self._identified(news.conversation, hook)
+                return self._identified(event.conversation, hook)
             case CallBegan():
-                return self._began(news)
-            case CallEnded() if self.calls.knows(news.id):
+                return self._began(event)
+            case CallEnded() if self.calls.knows(event.id):
                 with self._run_log.transaction() as log:
-                    self.calls.ended(log, news.id, news.ok, hook.pid if hook else None)
+                    self.calls.ended(log, event.id, event.ok, hook.pid if hook else None)
             case Unhooked():
-                self._streams.show_line(f"* {self.clean(news.call.label)}")
+                self._streams.show_line(f"* {self.clean(event.call.label)}")
                 with self._run_log.transaction() as log:
                     self.at_work(log)
                     if log.state.gate == "open":
-                        self.calls.unhooked(log, news.call, news.ok)
+                        self.calls.unhooked(log, event.call, event.ok)
             case Remarked():
-                self._remarked(news)
+                self._remarked(event)
             case Stalled():
                 if not (self.stall and self.stall.kind == "missing"):
-                    self.stall = news.trouble
-                return not news.trouble.is_final
+                    self.stall = event.reason
+                return not event.reason.is_final
             case Concluded():
                 self.concluded = True
         return True
@@ -126,11 +126,11 @@ class AgentEventHandler:
             with self._run_log.transaction() as log:
                 self.at_work(log)
                 self.calls.settle(log)
-        self._goes_on()
+        self._clear_stall()
 
     def _identified(self, conversation: str, hook: HookCall | None) -> bool:
         if self._launch.plan["conversation"] not in (None, conversation) and not self.prompted:
-            self.impostor = conversation
+            self.wrong_conversation = conversation
             return False
         with self._run_log.transaction() as log:
             if not self._may_act(log):
@@ -140,22 +140,22 @@ class AgentEventHandler:
                 self.calls.hooks_work(log)
         return True
 
-    def _began(self, news: CallBegan) -> bool:
+    def _began(self, event: CallBegan) -> bool:
         with self._run_log.transaction() as log:
             if not self._may_act(log) or (self.stall and self.stall.is_final):
                 return False
             self.at_work(log)
-            self.calls.began(log, news.call)
-        self._streams.show_line(f"* {self.clean(news.call.label)}")
+            self.calls.began(log, event.call)
+        self._streams.show_line(f"* {self.clean(event.call.label)}")
         self.last_words = ""
         return True
 
-    def _remarked(self, news: Remarked) -> None:
-        self._streams.show_line(f"[{news.text}]")
-        if news.lasting and self._notices < _MOST_NOTICES:
+    def _remarked(self, event: Remarked) -> None:
+        self._streams.show_line(f"[{event.text}]")
+        if event.lasting and self._notices < _MOST_NOTICES:
             self._notices += 1
             with self._run_log.transaction() as log:
-                log.add("noticed", text=self.clean(news.text))
+                log.add("noticed", text=self.clean(event.text))
 
     def admit(self, log: LogTransaction, conversation: str | None) -> None:
         """From here on the prompt counts as sent."""
@@ -179,12 +179,12 @@ class AgentEventHandler:
     def at_work(self, log: LogTransaction) -> None:
         """A model has answered."""
         self.admit(log, None)
-        self._goes_on()
+        self._clear_stall()
         if not self._replied:
             self._replied = True
             log.add("replied", launch=self._number)
 
-    def _goes_on(self) -> None:
+    def _clear_stall(self) -> None:
         self.concluded = False
         if self.stall and not self.stall.is_final:
             self.stall = None

@@ -77,7 +77,7 @@ def test_what_only_an_open_run_tracks_becomes_the_projects_but_not_once_it_is_un
     with run.log.transaction() as log:
         Workspace(run).track(log, [outside])
         Workspace(run).track_database(log, f"sqlite:///{tmp_path}/dev.db")
-    run.enlist()
+    run.register()
     project_tracking(tmp_path).untrack([outside])
     closing.close(run)
     assert list(project_tracking(tmp_path).project.tracked) == [f"{tmp_path}/dev.db"]

@@ -74,7 +74,7 @@ def test_a_rollback_frees_what_has_filled_the_disk(file_run, filling, with_store
     small.sh(f"echo new > edited; rm -r gone; {filling} || true")
     assert not os.statvfs(small).f_bavail
     with Blobs(Home(small.home)) as small.blobs:
-        found = small.capture(within_room=True)
+        found = small.capture(only_what_fits=True)
         undone = small.revert(small.reload(Changeset.between(small.blobs, snapshot, found.snapshot)))
     assert not undone.stuck, small.problems(undone)
     assert tree(small) == before

@@ -191,14 +191,18 @@ def test_a_sweep_leaves_the_cache_of_an_open_run_in_force(house, monkeypatch):
 
 def test_it_waits_for_a_writer_that_found_its_blob_stored(house, monkeypatch):
     house.start("old", {"a": noise(1), "b": noise(2)}).close()
-    going, outwait = house.start("going"), usage_lock.outwait
+    going, wait_for_earlier_users = house.start("going"), usage_lock.wait_for_earlier_users
     with ExitStack() as writing:
         writer = writing.enter_context(Blobs(going.run.home))
         writer.put(noise(1))
         for _ in range(2):  # The second must not overlook whom the first gave up on.
-            assert "Not all the room is free yet" in house.gc(patience=0).warnings[0]
+            assert "Not all the room is free yet" in house.gc(timeout=0).warnings[0]
         writing.callback(writer.commit)
-        monkeypatch.setattr(usage_lock, "outwait", lambda *arguments: (writing.close(), outwait(*arguments)))
+        monkeypatch.setattr(
+            usage_lock,
+            "wait_for_earlier_users",
+            lambda *arguments: (writing.close(), wait_for_earlier_users(*arguments)),
+        )
         assert not house.gc().warnings
     assert house.has(noise(1)) and not house.has(noise(2))
 
@@ -216,7 +220,7 @@ def test_a_pack_is_not_emptied_under_a_reader_that_has_looked_its_blob_up(house,
 
     with monkeypatch.context() as patch:
         patch.setattr(sweep, "compact", look_up_first)
-        assert "Not all the room is free yet" in house.gc(patience=0).warnings[0]
+        assert "Not all the room is free yet" in house.gc(timeout=0).warnings[0]
     with readers[0] as reader:
         assert reader.stored(wanted) != readers[1] and reader.get(wanted[0]) == noise(2)
     assert not house.gc().warnings and noise(1)[:100] not in house.packed() and house.has(noise(2))
@@ -227,7 +231,7 @@ def test_a_process_of_release_0_2_is_waited_for_by_its_lock_and_its_command_puts
     going = house.start("going")
     going.forget_claims()
     with going.run.log.transaction() as log:
-        assert "Not all the room is free yet" in house.gc(patience=0).warnings[0]
+        assert "Not all the room is free yet" in house.gc(timeout=0).warnings[0]
         log.add("noticed", text=digest_of(noise(1)).hex())
         log.state.supervisor = own_id()
     assert f"release 0.2 started {going.id}" in house.gc().warnings[0] and house.has(noise(2))
@@ -300,8 +304,8 @@ def test_it_destroys_nothing_that_a_wrong_index_has_lost_sight_of(house, fault):
 
 
 def test_only_one_works_at_a_time(house):
-    with usage_lock.housekeeping(house.packs, 0), pytest.raises(usage_lock.Busy, match="Another gc"):
-        house.gc(patience=0)
+    with usage_lock.maintenance_lock(house.packs, 0), pytest.raises(usage_lock.Busy, match="Another gc"):
+        house.gc(timeout=0)
 
 
 WRITES = {"rename", "unlink", "rmdir", "mkdir", "write", "ftruncate", "truncate", "executemany", "fdatasync"}

@@ -125,10 +125,10 @@ def test_what_a_run_was_given_stays_hidden_after_it_has_forgotten_it(home, tmp_p
     assert Redactor.of(run).text(text) == expected
 
     Vault(run.folder, {}).empty()
-    run.respecify(spec)
+    run.replace_spec(spec)
     close_in_store(run)
     run = StoredRun(home, run.key)
-    run.respecify(replace(run.spec, job=None))
+    run.replace_spec(replace(run.spec, job=None))
     assert leaked("".join(path.read_text() for path in run.folder.glob("*.json"))) == []
     assert Redactor.of(run).text(text) == expected
 

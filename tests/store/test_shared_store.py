@@ -196,7 +196,7 @@ def test_a_run_does_not_come_back_to_a_folder_that_somebody_has_gone_on_with(run
     elif use == "a later run":
         later = StoredRun.create(run.home, RunSpec("later", "later", str(workspace), command=["true"]))
         start.take_first_snapshot(later, Policy(), no_progress)
-        later.enlist()
+        later.register()
     else:
         PathLock(run.home, "f" * 32, "other", "launch").acquire([str(tmp_path)], [own_id()])
     assert code_of(take, "a") == "cannot_take" and not list(tmp_path.glob("project.before-move-*"))

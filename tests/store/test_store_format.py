@@ -8,14 +8,14 @@ import tarfile
 import pytest
 
 from support.checks.trees import whole_tree, write
-from support.harness.releases import FOLDER
+from support.harness import releases
 from support.system.superuser import ACL, OTHER, acl, as_root
 from takeback.contract.errors import TakebackError
 from takeback.effects.files.changeset import Changeset
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 from takeback.store.maintenance import backup, reachability
-from takeback.store.snapshots.trees import FOLDER as A_FOLDER
+from takeback.store.snapshots.trees import FOLDER
 
 pytest_plugins = ["support.in_process.file_run"]
 
@@ -24,7 +24,7 @@ def snapshot_in_format_1(file_run):
     snapshot = file_run.capture().snapshot
 
     def old_ref(entry):
-        if entry.kind != A_FOLDER:
+        if entry.kind != FOLDER:
             return entry.ref
         children = [(name, child, old_ref(child)) for name, child in sorted(snapshot.children(entry).items())]
         return file_run.blobs.put(
@@ -38,7 +38,7 @@ def snapshot_in_format_1(file_run):
 
 
 def test_a_home_of_format_1_keeps_its_id_and_its_blobs_and_gets_a_number_that_its_release_refuses(tmp_path):
-    with tarfile.open(FOLDER / "0.3.0.tar.xz") as archive:
+    with tarfile.open(releases.FOLDER / "0.3.0.tar.xz") as archive:
         archive.extractall(tmp_path, [each for each in archive if each.name.startswith("home/store")], filter="tar")
     marker = tmp_path / "home/store/format.json"
     old = json.loads(marker.read_text())

@@ -26,7 +26,7 @@ def runs(house):
 
 
 def paths(found):
-    return {harm.run_id: harm.paths for harm in found.affected}
+    return {damage.run_id: damage.paths for damage in found.affected}
 
 
 def test_damage_is_traced_to_each_run_and_path_until_it_is_mended(house, runs):
@@ -106,8 +106,8 @@ def test_a_damaged_header_costs_a_rebuilt_index_only_its_own_blob(house, runs, l
 def test_a_damaged_record_is_named_and_gc_keeps_its_run(house, runs, name, spoil, words):
     path = runs[0].run.folder / name
     path.write_bytes(spoil(path.read_bytes())) if spoil else path.unlink()
-    [harm] = verify(house.home).affected
-    assert harm.problems == [f"{path.parent}/{words}"]
+    [damage] = verify(house.home).affected
+    assert damage.problems == [f"{path.parent}/{words}"]
     house.gc(retention=1e-9, max_size=1)
     assert path.parent.exists() and house.has(LARGE[CHUNK:])
 

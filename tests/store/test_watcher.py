@@ -16,8 +16,7 @@ from support.generators.random_trees import RandomEditor
 from support.harness.project import until
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
-from takeback.store.snapshots import capture as capturing
-from takeback.store.snapshots import watcher
+from takeback.store.snapshots import capture, watcher
 from takeback.store.snapshots.chunks import stored_bytes
 from takeback.store.snapshots.stat_cache import trusted_stamp
 from takeback.store.snapshots.trees import FILE, Snapshot
@@ -47,7 +46,7 @@ class Watched:
         found = self.capture()
         shutil.rmtree(self._other_home.store_folder("cache"))
         with Blobs(self._other_home) as blobs, Blobs(Home(self.file_run.home)) as own:
-            expected = capturing.capture(blobs, self.file_run.scope, self.file_run.roots)
+            expected = capture.capture(blobs, self.file_run.scope, self.file_run.roots)
             stored = Snapshot(own, found.snapshot.roots)
             assert stored.changes_to(expected.snapshot) == {}
             assert (stored.roots, found.unprotected) == (expected.snapshot.roots, expected.unprotected)
@@ -216,8 +215,8 @@ def test_a_full_scan_finds_what_no_event_told_and_reads_nothing_else(file_run, w
     file_run.sh("ln a/file ../outside; echo more >> ../outside")
     watched.let_stamps_age()
     unaware = watched.capture().snapshot.roots
-    read, real = [], capturing.open_for_reading
-    monkeypatch.setattr(capturing, "open_for_reading", lambda path: read.append(path) or real(path))
+    read, real = [], capture.open_for_reading
+    monkeypatch.setattr(capture, "open_for_reading", lambda path: read.append(path) or real(path))
     assert file_run.capture().snapshot.roots != unaware
     assert read == [os.fsencode(file_run / "a/file")]
 

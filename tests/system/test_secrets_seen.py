@@ -65,7 +65,7 @@ def test_what_a_conversation_was_given_reaches_no_label(work):
 def test_what_an_agent_was_given_stays_in_no_label_and_no_last_words(work):
     run, bare = work.run, " ".join(map(secret, ("policy", "task", "file")))
     agent = AgentSettings(command=["true"], env={"GATEWAY": secret("policy")})
-    run.respecify(replace(run.spec, job=AgentJob("mine", f"Use password={secret('task')}", [], {"mine": agent})))
+    run.replace_spec(replace(run.spec, job=AgentJob("mine", f"Use password={secret('task')}", [], {"mine": agent})))
     save_plan(run, 1, {"target": {"agent": "mine"}})
     launch = AgentLaunch(run, 1)
     with run.log.transaction() as log:

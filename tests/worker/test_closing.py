@@ -72,7 +72,7 @@ def secrets_under(folder):
 def with_secrets(run):
     """As an agent's run has them after a launch, and a crash in the middle of a write."""
     job = AgentJob("mine", "Log in with hush-task", ["--key=hush-flag"], {"mine": AgentSettings(env={"A": "hush-env"})})
-    run.respecify(replace(run.spec, environment={"TOKEN": "hush-variable"}, job=job))
+    run.replace_spec(replace(run.spec, environment={"TOKEN": "hush-variable"}, job=job))
     files = ("secrets.json", "launches/1.input", "agents/61/claude-settings.json", "messages/m1", ".abc.tmp")
     for name in files:
         write_file(run.folder / name, b'{"a": "hush-file"}')

@@ -145,7 +145,7 @@ def _set_up(
             if movable and not await operator.has_other_workers(movable_runs.placed(stored)["pool"]):
                 screen.warn(movable_runs.NO_OTHER_WORKER)
             await operator.start(stored, policy.recovery, supervised=supervised)
-        stored.enlist()
+        stored.register()
 
     screen = session.screen
     notes = {}

@@ -18,7 +18,7 @@ Event = dict[str, Any]
 OLDEST_VERSION = (2, 1, 358)
 """An older Claude Code may lack the fields by which its errors are told apart."""
 
-_BORING = {
+_IGNORED = {
     *("stream_event", "tool_progress", "tool_use_summary", "keep_alive", "auth_status", "prompt_suggestion"),
     *("control_request", "control_response", "control_cancel_request"),
 }
@@ -39,8 +39,8 @@ class Claude(Adapter):
         self._reset_at: float | None = None
         self._rejected_logins = 0
         self._has_result = self._has_tasks = False
-        self._trouble: StopReason | None = None
-        self._complaint = ""
+        self._stop_reason: StopReason | None = None
+        self._startup_error = ""
         self._too_old: StopReason | None = None
 
     def invocation(self) -> Invocation:
@@ -60,7 +60,7 @@ class Claude(Adapter):
 
     def read_error(self, line: str) -> list[AgentEvent] | None:
         if line.lower().startswith(("error", "no conversation found")):
-            self._complaint = brief(line)
+            self._startup_error = brief(line)
         return None
 
     def hook(self, event: str, payload: dict[str, Any]) -> list[AgentEvent]:
@@ -76,12 +76,12 @@ class Claude(Adapter):
     def verdict(self, status: int | None) -> StopReason | None:
         if self._too_old:
             return self._too_old
-        if self._trouble or (self._has_result and not (status and self._has_tasks)):
-            return self._trouble
+        if self._stop_reason or (self._has_result and not (status and self._has_tasks)):
+            return self._stop_reason
         if self._error:
-            return self._trouble_of(self._error, _text(self._error))
-        if self._complaint and status:
-            return self._trouble_of({}, self._complaint)
+            return self._stop_reason_of(self._error, _text(self._error))
+        if self._startup_error and status:
+            return self._stop_reason_of({}, self._startup_error)
         return StopReason("crash", "Claude Code ended without a result")
 
     def _read(self, event: Event) -> list[AgentEvent] | None:
@@ -93,7 +93,7 @@ class Claude(Adapter):
             case "user":
                 notes = {note.get("id"): note for note in event.get("tool_result_meta") or []}
                 results = ((block, notes.get(block["tool_use_id"], {})) for block in _blocks(event, "tool_result"))
-                return [news for result in results for news in self._calls.answered(*result)]
+                return [events for result in results for events in self._calls.answered(*result)]
             case "rate_limit_event":
                 # Healthy runs have these too, so it only lends its time to an error that follows.
                 limit = event["rate_limit_info"]
@@ -102,7 +102,7 @@ class Claude(Adapter):
                 return []
             case "result":
                 return self._result(event)
-        return [] if event["type"] in _BORING else None
+        return [] if event["type"] in _IGNORED else None
 
     def _notice(self, event: Event) -> list[AgentEvent]:
         """Each release has new ones about its own state, which tell a person nothing."""
@@ -112,7 +112,7 @@ class Claude(Adapter):
                 if self._too_old:
                     return [Stalled(self._too_old)]
                 self._has_result = False  # A background task that ends starts another turn.
-                self._trouble = None
+                self._stop_reason = None
                 return [Identified(event["session_id"])]
             case "api_retry":
                 return self._retry(event)
@@ -133,12 +133,12 @@ class Claude(Adapter):
         kind = kind_of(event)
         cause = " ".join(str(event[field]) for field in ("error_status", "error") if event.get(field))
         message = f"The model's API failed: {cause or 'no answer'}"
-        news: list[AgentEvent] = [Remarked(f"{message}. Claude Code tries again.")]
+        events: list[AgentEvent] = [Remarked(f"{message}. Claude Code tries again.")]
         self._rejected_logins = self._rejected_logins + 1 if kind == "login" else 0
         # Its delay is its own backoff, and so no reset time.
         if kind == "limit" or self._rejected_logins >= _REJECTED_LOGINS:
-            news.append(Stalled(StopReason(kind, message, self._reset_at if kind == "limit" else None)))
-        return news
+            events.append(Stalled(StopReason(kind, message, self._reset_at if kind == "limit" else None)))
+        return events
 
     def _reply(self, event: Event) -> list[AgentEvent]:
         text, from_subagent = _text(event), event.get("parent_tool_use_id")
@@ -153,14 +153,14 @@ class Claude(Adapter):
         return [Said(text.removesuffix("\n") + "\n")] if text and not from_subagent else []
 
     def _result(self, event: Event) -> list[AgentEvent]:
-        self._has_result, self._trouble = True, self._outcome(event)
-        news: list[AgentEvent] = []
+        self._has_result, self._stop_reason = True, self._outcome(event)
+        events: list[AgentEvent] = []
         if denials := event.get("permission_denials"):
             denied = list({self._calls.label(d["tool_name"], d.get("tool_input"))[:100]: 0 for d in denials})
             named, more = denied[:_MOST_DENIALS_NAMED], len(denied) - _MOST_DENIALS_NAMED
             text = "; ".join([*named, f"and {more} more"] if more > 0 else named)
-            news.append(Remarked(f"Claude Code was denied permission for: {text}", lasting=True))
-        return news if self._has_tasks or event.get("queued_turn_count") else [*news, Concluded()]
+            events.append(Remarked(f"Claude Code was denied permission for: {text}", lasting=True))
+        return events if self._has_tasks or event.get("queued_turn_count") else [*events, Concluded()]
 
     def _outcome(self, result: Event) -> StopReason | None:
         subtype = str(result.get("subtype"))
@@ -176,9 +176,9 @@ class Claude(Adapter):
         if subtype in ("error_max_turns", "error_max_budget_usd"):
             # A restart would grant the user's allowance afresh.
             return StopReason("question", f"Claude Code stopped at the bound that you set: {brief(text)}. Go on?")
-        return self._trouble_of(self._error | {key: value for key, value in result.items() if value}, text)
+        return self._stop_reason_of(self._error | {key: value for key, value in result.items() if value}, text)
 
-    def _trouble_of(self, envelope: Event, text: str) -> StopReason:
+    def _stop_reason_of(self, envelope: Event, text: str) -> StopReason:
         kind = kind_of(envelope)
         if kind != "limit":
             return StopReason(kind, brief(text))

@@ -9,7 +9,7 @@ from takeback.contract.bounded_parsing import parse_json
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
 from takeback.supervision.agents.codex.calls import ITEMS, CodexCalls
 from takeback.supervision.agents.codex.command import TRUST_ALL_HOOKS, CommandLine
-from takeback.supervision.agents.codex.errors import LOG_FILTER, Retries, exact_reset, trouble_of
+from takeback.supervision.agents.codex.errors import LOG_FILTER, Retries, exact_reset, stop_reason_of
 from takeback.supervision.agents.events import AgentEvent, Concluded, Identified, Remarked, Said, Stalled, StopReason
 
 _DEFAULT_LOG = "error,opentelemetry_sdk=off,opentelemetry_otlp=off"
@@ -75,7 +75,7 @@ class Codex(Adapter):
                 self._answered |= bool(event.get("usage", {}).get("output_tokens"))
                 return [Concluded()]
             case {"type": "turn.failed", "error": {"message": str(message)}}:
-                self._failure = self._trouble_of(message)
+                self._failure = self._stop_reason_of(message)
                 return [Concluded()]
             case {"type": "error", "message": str(message)}:
                 return [Remarked(message), *self._stall_in(message)]
@@ -89,7 +89,7 @@ class Codex(Adapter):
             return self._read_log(*logged.groups())
         # Later lines can quote the model: the log has whole patches that did not apply.
         if line.startswith(("Error", "error:")) and not (self._identified or self._failure):
-            self._failure = replace(self._trouble_of(line), kind="gone" if _GONE.match(line) else "crash")
+            self._failure = replace(self._stop_reason_of(line), kind="gone" if _GONE.match(line) else "crash")
         return [] if line.startswith(_ADVICE) else None
 
     def hook(self, event: str, payload: dict[str, Any]) -> list[AgentEvent]:
@@ -119,7 +119,7 @@ class Codex(Adapter):
             return StopReason("crash", "Codex ended without asking the model. One of its hooks may have blocked it.")
         return self._open_question
 
-    def behind_silence(self) -> StopReason | None:
+    def suspected_limit(self) -> StopReason | None:
         return self._retries.limit
 
     def _read_item(self, stage: str, item: dict[str, Any]) -> list[AgentEvent] | None:
@@ -129,14 +129,14 @@ class Codex(Adapter):
             return [] if message.startswith(f"`{TRUST_ALL_HOOKS}`") else [Remarked(message)]
         if kind not in ("agent_message", *ITEMS, *_QUIET_ITEMS):
             return None
-        news = self._note_answer()
+        events = self._note_answer()
         if kind in ITEMS and stage == "item.started":
-            news += self._calls.started(item)
+            events += self._calls.started(item)
         elif kind in ITEMS and stage == "item.completed":
-            news += self._calls.completed(item)
+            events += self._calls.completed(item)
         elif kind == "agent_message" and stage == "item.completed":
-            news.append(Said(item["text"].rstrip("\n") + "\n"))
-        return news
+            events.append(Said(item["text"].rstrip("\n") + "\n"))
+        return events
 
     def _read_log(self, source: str, text: str) -> list[AgentEvent] | None:
         if source in ("codex_core::responses_retry", "codex_otel.trace_safe"):
@@ -160,17 +160,17 @@ class Codex(Adapter):
     def _stall_in(self, notice: str) -> list[AgentEvent]:
         if not (retry := _RECONNECTING.fullmatch(notice)):
             return []
-        trouble = self._trouble_of(retry[1])
-        if trouble.kind == "limit":
+        stop_reason = self._stop_reason_of(retry[1])
+        if stop_reason.kind == "limit":
             # The log tells of the same wait, before or after this, and knows its length.
             logged = self._retries.limit
-            self._retries.limit = logged if logged and trouble.reset_at is None else trouble
+            self._retries.limit = logged if logged and stop_reason.reset_at is None else stop_reason
             return [Stalled(self._retries.limit)]
         # What a WebSocket is refused may still be granted over HTTP, which Codex tries next.
-        return [Stalled(trouble)] if trouble.kind == "login" and "url: ws" not in notice else []
+        return [Stalled(stop_reason)] if stop_reason.kind == "login" and "url: ws" not in notice else []
 
-    def _trouble_of(self, message: str) -> StopReason:
-        return trouble_of(message, time.time(), self.start.environment.get("TZ"))
+    def _stop_reason_of(self, message: str) -> StopReason:
+        return stop_reason_of(message, time.time(), self.start.environment.get("TZ"))
 
     def _reset_of(self, limit: StopReason) -> float | None:
         if "usage limit" not in limit.message:

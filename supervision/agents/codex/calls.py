@@ -108,15 +108,15 @@ class CodexCalls:
         return self._end_refused()
 
     def completed(self, item: dict[str, Any]) -> list[AgentEvent]:
-        news = [] if item["id"] in self._running else self.started(item)
+        events = [] if item["id"] in self._running else self.started(item)
         work, ok = self._running.pop(item["id"]), item.get("status") == "completed"
         if work is None:
             ran = ok or item.get("exit_code") not in (None, -1) or item.get("result") is not None
-            return [*news, Unhooked(self._call_of(item), ok)] if ran else news
+            return [*events, Unhooked(self._call_of(item), ok)] if ran else events
         twins = {name: call for name, call in self._open.items() if call.work == work and not call.subagent}
         if work in self._running.values() or not all(call.shown for call in twins.values()):
-            return news
-        return news + self._end(list(twins), ok)
+            return events
+        return events + self._end(list(twins), ok)
 
     def refused(self) -> list[AgentEvent]:
         """Some call was turned down before it could start."""

@@ -38,7 +38,7 @@ _FIELD = re.compile(r'(?<![\w.])([\w.]++)="?([^\s"]*)')
 _DURATION = re.compile(r"([\d.]+)(m?)s")
 
 
-def trouble_of(message: str, now: float, zone: str | None) -> StopReason:
+def stop_reason_of(message: str, now: float, zone: str | None) -> StopReason:
     cause = _WRAPPER.sub("", message[: 10 * _LONGEST], count=1)
     kind: TroubleKind = next((known for known, pattern in _KINDS if re.match(pattern, cause, re.DOTALL)), "crash")
     short = " ".join(_VARYING.sub("", cause).split())[:_LONGEST]

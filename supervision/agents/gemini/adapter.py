@@ -37,7 +37,7 @@ _TOO_LONG = re.compile(r"input token count.{0,200} exceeds|exceeds the maximum n
 _RETRY = re.compile(r"Attempt \d+ failed(?:: (?P<quota>.+)| with status (?P<status>429|499|503|529)\. Retrying)")
 """It gives a cause only for a limit, or for its last attempt."""
 _API_ERROR = re.compile(r"\[API Error: (.*)\]", re.DOTALL)
-_COMPLAINT = re.compile(r"(?!\s|\[?warn).*(error|unknown|invalid|must|please|cannot|failed)", re.IGNORECASE)
+_STARTUP_ERROR = re.compile(r"(?!\s|\[?warn).*(error|unknown|invalid|must|please|cannot|failed)", re.IGNORECASE)
 _EXIT_CODE = re.compile(r"\nExit Code: \d+\n(.*\n){0,2}Process Group PGID: \d+\s*(</\w+>)?$")
 _LONGEST = 500
 
@@ -54,7 +54,7 @@ class Gemini(Adapter):
         self._result: str | None = None
         self._error = ""
         """From the stream."""
-        self._complaint = ""
+        self._startup_error = ""
         """The first error on standard error before the stream began, which no model or tool can have written."""
         self._gone = False
         self._line_open = False
@@ -68,7 +68,7 @@ class Gemini(Adapter):
         command = [*self._program, "--output-format", "stream-json", "--skip-trust"]
         if start.conversation:
             command += ["--resume", start.conversation]
-        environment = self._home.furnish(grant=not yargs.given(start.arguments, *_PERMISSION_FLAGS))
+        environment = self._home.prepare(grant=not yargs.given(start.arguments, *_PERMISSION_FLAGS))
         # It takes such a prompt for a command of its own, and leaves it out when it resumes the conversation.
         lead = "Prompt: " if start.prompt.lstrip().startswith(("/", "?")) else ""
         return Invocation([*command, *yargs.with_model(start)], environment, lead + start.prompt)
@@ -129,8 +129,8 @@ class Gemini(Adapter):
         if self._conversation is None:
             self._gone = self._gone or bool(_GONE.search(line))
             line = without_escapes(line[:_LONGEST])
-            if not self._complaint and _COMPLAINT.match(line):
-                self._complaint = line
+            if not self._startup_error and _STARTUP_ERROR.match(line):
+                self._startup_error = line
         elif (retry := _RETRY.match(line)) and not line.endswith("Max attempts reached"):
             message = retry["quota"] or f"The API answered with status {retry['status']}."
             return [Remarked(line), Stalled(StopReason("limit", message[:_LONGEST]))]
@@ -160,7 +160,7 @@ class Gemini(Adapter):
             # When it reckons that a request will not fit, it sends nothing and reports success.
             unsent = self._hooked and self._request_due
             return StopReason("context", "Gemini CLI stopped short of a request too long to send.") if unsent else None
-        message = _plain(self._error) or (self._complaint if self._conversation is None else "")
+        message = _plain(self._error) or (self._startup_error if self._conversation is None else "")
         kind = self._kind(status)
         reset_at = reset_time(self._error, time.time(), self.start.environment.get("TZ")) if kind == "limit" else None
         return StopReason(kind, message or "Gemini CLI ended without a result.", reset_at)

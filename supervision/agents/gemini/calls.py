@@ -55,13 +55,13 @@ class GeminiCalls:
         self._batch[id] = self._describe(id, tool, arguments)
 
     def reported(self, id: str, error: str | None) -> list[AgentEvent]:
-        news = self._end_all()
+        events = self._end_all()
         if call := self._batch.pop(id, None):
             if error == _DENIED:
-                news.append(Remarked(f"Gemini CLI's policy denied: {call.label}", lasting=True))
+                events.append(Remarked(f"Gemini CLI's policy denied: {call.label}", lasting=True))
             elif not self._batch_hooked and error not in _NEVER_RAN:
-                news.append(Unhooked(call, ok=error is None))
-        return news
+                events.append(Unhooked(call, ok=error is None))
+        return events
 
     def _end_all(self) -> list[AgentEvent]:
         ended, self._running = self._running, {}

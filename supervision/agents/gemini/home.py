@@ -35,7 +35,7 @@ class StandInHome:
         self._path = start.folder / "home"
         self._users = Path(start.cwd, start.environment.get(_HOME) or start.environment.get("HOME") or Path.home())
 
-    def furnish(self, grant: bool) -> dict[str, str]:
+    def prepare(self, grant: bool) -> dict[str, str]:
         """Returns the variables that make Gemini CLI use it. With `grant`, it may edit files and run commands."""
         ours, theirs = self._path / ".gemini", self._users / ".gemini"
         settings = _with_hooks(theirs / "settings.json")

@@ -21,8 +21,7 @@ from takeback.supervision.agents.events import (
     Unhooked,
 )
 from takeback.supervision.agents.jsonc import settings_in
-from takeback.supervision.agents.opencode import errors
-from takeback.supervision.agents.opencode import plugin as opencode_plugin
+from takeback.supervision.agents.opencode import errors, plugin
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
 _REFUSED = {
@@ -50,7 +49,7 @@ class Opencode(Adapter):
         self._program = start.settings.command or ["opencode"]
         self._conversation: str | None = None
         self._hooked = False
-        self._trouble: StopReason | None = None
+        self._stop_reason: StopReason | None = None
         """The error that ended the last step. It may yet compact, or otherwise go on."""
         self._recovered = False
         self._finish: str | None = None
@@ -59,7 +58,7 @@ class Opencode(Adapter):
         """A call of the last step that needed a permission."""
         self._asked = ""
         """The last permission that was needed, in the terms of its settings."""
-        self._complaint = ""
+        self._startup_error = ""
 
     def invocation(self) -> Invocation:
         start = self.start
@@ -68,12 +67,12 @@ class Opencode(Adapter):
         if start.conversation:
             command += ["--session", start.conversation]
         config = settings_in(start.environment.get(_CONFIG, ""), _CONFIG)
-        plugin = start.folder / "takeback.js"
+        plugin_file = start.folder / "takeback.js"
         start.folder.mkdir(parents=True, exist_ok=True)
-        plugin.write_text(opencode_plugin.source(start.hook))
-        config["plugin"] = [*config.get("plugin", []), plugin.as_uri()]
+        plugin_file.write_text(plugin.source(start.hook))
+        config["plugin"] = [*config.get("plugin", []), plugin_file.as_uri()]
         # It works in PWD, whatever its real folder is.
-        environment = {_CONFIG: json.dumps(config), "PWD": start.cwd, opencode_plugin.OWNER: ""}
+        environment = {_CONFIG: json.dumps(config), "PWD": start.cwd, plugin.OWNER: ""}
         return Invocation([*command, *yargs.with_model(start)], environment, start.prompt)
 
     def permissions(self) -> str:
@@ -92,8 +91,8 @@ class Opencode(Adapter):
             event = parse_json(line)
         except ValueError:
             return None
-        news = self._news_in(event)
-        return None if news is None else [*self._identify(event.get("sessionID")), *news]
+        events = self._events_in(event)
+        return None if events is None else [*self._identify(event.get("sessionID")), *events]
 
     def _identify(self, conversation: str | None) -> list[AgentEvent]:
         """The first is the run's own. Later ones are those of subagents."""
@@ -102,11 +101,11 @@ class Opencode(Adapter):
         self._conversation = conversation
         return [Identified(conversation)]
 
-    def _news_in(self, event: object) -> list[AgentEvent] | None:
+    def _events_in(self, event: object) -> list[AgentEvent] | None:
         match event:
             case {"type": "step_start"}:
-                self._recovered = self._recovered or self._trouble is not None
-                self._trouble, self._finish, self._rejected = None, None, ""
+                self._recovered = self._recovered or self._stop_reason is not None
+                self._stop_reason, self._finish, self._rejected = None, None, ""
                 return []
             case {"type": "step_finish", "part": {"reason": str(reason)}}:
                 self._finish = reason
@@ -118,17 +117,17 @@ class Opencode(Adapter):
             case {"type": "tool_use", "part": dict(part)}:
                 return self._reported(part)
             case {"type": "error", "error": dict(error)}:
-                trouble = errors.trouble_in(error, self.start.environment.get("TZ"))
-                if self._trouble is None or trouble.kind != "crash":  # A vague error may follow the real one.
-                    self._trouble = trouble
-                return [Remarked(trouble.message)]
+                stop_reason = errors.stop_reason_in(error, self.start.environment.get("TZ"))
+                if self._stop_reason is None or stop_reason.kind != "crash":  # A vague error may follow the real one.
+                    self._stop_reason = stop_reason
+                return [Remarked(stop_reason.message)]
             case {"type": "takeback_failed", "call": dict(call)}:
                 return [CallEnded(_id_of(call), ok=False)]
             case {"type": "takeback_retry", "retry": dict(retry)}:
-                return errors.news_of_retry(retry)
+                return errors.events_of_retry(retry)
             case {"type": "takeback_cause", "session": session, "error": dict(error)}:
-                if session == self._conversation and self._trouble is None:
-                    self._trouble = errors.trouble_in(error, self.start.environment.get("TZ"))
+                if session == self._conversation and self._stop_reason is None:
+                    self._stop_reason = errors.stop_reason_in(error, self.start.environment.get("TZ"))
                 return []
             case {"type": "takeback_idle", "session": session}:
                 return [Concluded()] if session == self._conversation else []
@@ -151,7 +150,7 @@ class Opencode(Adapter):
             self._asked = asked[1]
             return [Remarked(f"opencode was refused a permission that it has to ask for: {asked[1]}", lasting=True)]
         if line.startswith("Error: "):
-            self._complaint = line.removeprefix("Error: ")
+            self._startup_error = line.removeprefix("Error: ")
         return None
 
     def hook(self, event: str, payload: dict[str, Any]) -> list[AgentEvent]:
@@ -166,9 +165,9 @@ class Opencode(Adapter):
         return call_of(_id_of(call), call["tool"], arguments, self.start.cwd)
 
     def verdict(self, status: int | None) -> StopReason | None:
-        if self._trouble:
-            return self._trouble
-        if self._conversation is None and self._complaint == "Session not found" and self.start.conversation:
+        if self._stop_reason:
+            return self._stop_reason
+        if self._conversation is None and self._startup_error == "Session not found" and self.start.conversation:
             return StopReason("gone", "opencode has no such conversation.")
         if self._finish == "tool-calls" and self._rejected and not status:
             return StopReason(
@@ -181,7 +180,7 @@ class Opencode(Adapter):
         # After an error it exits with 1, even if it went on to finish.
         if self._finish not in (None, "tool-calls") and (not status or (status == 1 and self._recovered)):
             return None
-        return StopReason("crash", self._complaint or "opencode ended without finishing its turn.")
+        return StopReason("crash", self._startup_error or "opencode ended without finishing its turn.")
 
 
 def call_of(id: str, tool: str, arguments: object, cwd: str) -> ToolCall:

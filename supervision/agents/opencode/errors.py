@@ -19,17 +19,17 @@ _BAD_KEY = re.compile(r"API[ _]key (not valid|is missing)|API_KEY_INVALID", re.I
 _LONGEST = 500
 
 
-def news_of_retry(retry: dict[str, Any]) -> list[AgentEvent]:
+def events_of_retry(retry: dict[str, Any]) -> list[AgentEvent]:
     """The event has no HTTP status, and does not say whose delay it is."""
     message, delay = str(retry["message"])[:_LONGEST], (retry["next"] - retry["now"]) / 1000
     reported = delay > 1.25 * 2 ** retry["attempt"]  # The most that it waits of its own accord.
-    news: list[AgentEvent] = [Remarked(f"opencode tries again in {max(delay, 0):.0f} s: {message}")]
+    events: list[AgentEvent] = [Remarked(f"opencode tries again in {max(delay, 0):.0f} s: {message}")]
     if reported or retry.get("action") or _LIMIT.search(message):
-        news.append(Stalled(StopReason("limit", message, retry["next"] / 1000 if reported else None)))
-    return news
+        events.append(Stalled(StopReason("limit", message, retry["next"] / 1000 if reported else None)))
+    return events
 
 
-def trouble_in(error: dict[str, Any], zone: str | None) -> StopReason:
+def stop_reason_in(error: dict[str, Any], zone: str | None) -> StopReason:
     name, data = error.get("name"), error.get("data") or {}
     message, status = str(data.get("message") or name)[:_LONGEST], data.get("statusCode")
     said = f"{message} {data.get('responseBody', '')}"

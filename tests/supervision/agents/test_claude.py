@@ -50,22 +50,22 @@ def recorded(name):
 
 def play(events, status):
     """The news, and the verdict. Every line must be understood."""
-    claude, news = Claude(START), []
+    claude, reported = Claude(START), []
     for event in events:
-        news += claude.hook(event["hook"], event) if "hook" in event else claude.read(json.dumps(event))
-    return news, claude.verdict(status)
+        reported += claude.hook(event["hook"], event) if "hook" in event else claude.read(json.dumps(event))
+    return reported, claude.verdict(status)
 
 
-def only(kinds, news):
+def only(kinds, reported):
     """In order, without repeats."""
-    return list(dict.fromkeys(item for item in news if isinstance(item, kinds)))
+    return list(dict.fromkeys(item for item in reported if isinstance(item, kinds)))
 
 
 def test_each_call_is_labelled_and_ends_with_or_without_its_later_hook():
     events, status = recorded("calls")
-    news, verdict = play(events, status)
+    reported, verdict = play(events, status)
     assert verdict is None
-    assert only(object, news) == [
+    assert only(object, reported) == [
         Identified(next(event["session_id"] for event in events if event.get("hook") == "prompt")),
         Said("Starting.\n"),
         CallBegan(ToolCall("toolu_1_1", "Write", "Write src/a.txt")),
@@ -82,47 +82,47 @@ def test_each_call_is_labelled_and_ends_with_or_without_its_later_hook():
         Concluded(),
     ]
     without_later_hooks = [event for event in events if event.get("hook") not in ("after", "failed")]
-    assert only(object, play(without_later_hooks, status)[0]) == only(object, news)
+    assert only(object, play(without_later_hooks, status)[0]) == only(object, reported)
 
 
 def test_with_hooks_off_only_calls_that_ran_are_reported():
-    news, _ = play(*recorded("hooks off"))
-    assert [(item.call.label, item.ok) for item in only(Unhooked, news)] == [
+    reported, _ = play(*recorded("hooks off"))
+    assert [(item.call.label, item.ok) for item in only(Unhooked, reported)] == [
         ("Write a.txt", True),
         ("Run exit 3", False),
     ]
 
 
 def test_a_subagent_has_calls_of_its_own_and_its_limit_is_not_the_launchs():
-    news, verdict = play(*recorded("subagent"))
-    assert [(item.call.label, item.call.reads_only) for item in only(CallBegan, news)] == [
+    reported, verdict = play(*recorded("subagent"))
+    assert [(item.call.label, item.call.reads_only) for item in only(CallBegan, reported)] == [
         ("Agent look", True),
         ("Write s.txt", False),
     ]
-    assert (len(only(Identified, news)), only((Stalled, Unhooked), news), verdict) == (1, [], None)
+    assert (len(only(Identified, reported)), only((Stalled, Unhooked), reported), verdict) == (1, [], None)
 
 
 def test_a_background_command_ends_with_its_task_and_the_first_result_is_not_the_end():
     events, status = recorded("background")
-    news, verdict = play(events, status)
+    reported, verdict = play(events, status)
     expected = [Said("started\n"), CallEnded("toolu_1_0", ok=True), Said("done\n"), Concluded()]
-    assert (only((Said, CallEnded, Concluded), news), verdict) == (expected, None)
+    assert (only((Said, CallEnded, Concluded), reported), verdict) == (expected, None)
     first_result = [event.get("type") for event in events].index("result")
     assert play(events[: first_result + 1], -9)[1].kind == play(events[:-1], -9)[1].kind == "crash"
 
 
 def test_a_question_stalls_with_its_choices():
-    news, _ = play(*recorded("question"))
+    reported, _ = play(*recorded("question"))
     question = StopReason("question", "A or B?\n- A: Go with A\n- B: Go with B")
-    assert only((Stalled, CallBegan), news) == [Stalled(question)]
+    assert only((Stalled, CallBegan), reported) == [Stalled(question)]
 
 
 def test_retries_stall_for_limits_and_for_a_login_that_stays_rejected():
-    news, verdict = play(*recorded("retries"))
-    assert [(item.trouble.kind, item.trouble.reset_at) for item in only(Stalled, news)] == [("limit", None)] * 2
+    reported, verdict = play(*recorded("retries"))
+    assert [(item.reason.kind, item.reason.reset_at) for item in only(Stalled, reported)] == [("limit", None)] * 2
     assert verdict is None
     events, status = recorded("401")
-    assert [item.trouble.kind for item in only(Stalled, play(events, status)[0])] == ["login"]
+    assert [item.reason.kind for item in only(Stalled, play(events, status)[0])] == ["login"]
     first_retry = [event.get("subtype") for event in events].index("api_retry")
     assert not only(Stalled, play(events[: first_retry + 1], status)[0])
 
@@ -148,9 +148,9 @@ def test_retries_stall_for_limits_and_for_a_login_that_stays_rejected():
     ],
 )
 def test_a_failed_launch(launch, kind, reset_at):
-    news, trouble = play(*recorded(launch))
-    assert (trouble.kind, trouble.reset_at) == (kind, reset_at)
-    assert only((Said, Concluded), news) == [Concluded()]
+    reported, stop_reason = play(*recorded(launch))
+    assert (stop_reason.kind, stop_reason.reset_at) == (kind, reset_at)
+    assert only((Said, Concluded), reported) == [Concluded()]
 
 
 def test_an_error_is_told_by_its_fields_and_only_its_reset_time_by_its_text():
@@ -165,8 +165,8 @@ def test_an_error_is_told_by_its_fields_and_only_its_reset_time_by_its_text():
 )
 def test_a_version_that_is_too_old_is_refused(version, is_refused):
     events, status = recorded("calls")
-    news, verdict = play([{**event, "claude_code_version": version} for event in events], status)
-    assert (verdict is not None) == bool(only(Stalled, news)) == is_refused
+    reported, verdict = play([{**event, "claude_code_version": version} for event in events], status)
+    assert (verdict is not None) == bool(only(Stalled, reported)) == is_refused
     assert not is_refused or f"Claude Code {version} is too old" in verdict.message
 
 
@@ -176,8 +176,8 @@ def test_words_about_limits_are_no_limit(prose):
     text = json.dumps(events)
     for replaced in ("done", "Exit code 3"):
         text = text.replace(json.dumps(replaced), json.dumps(prose))
-    news, verdict = play(json.loads(text), status)
-    assert (only(Said, news)[-1], only(Stalled, news), verdict) == (Said(f"{prose}\n"), [], None)
+    reported, verdict = play(json.loads(text), status)
+    assert (only(Said, reported)[-1], only(Stalled, reported), verdict) == (Said(f"{prose}\n"), [], None)
     assert play(json.loads(text)[:-1], 1)[1] == StopReason("crash", "Claude Code ended without a result")
 
 

@@ -101,8 +101,8 @@ def failure(agent, message):
     ],
 )
 def test_a_failed_turn_is_told_by_its_message(message, kind):
-    trouble = failure(prompted(), message)
-    assert (trouble.kind, trouble.reset_at) == (kind, None)
+    stop_reason = failure(prompted(), message)
+    assert (stop_reason.kind, stop_reason.reset_at) == (kind, None)
 
 
 def test_the_same_fault_reads_the_same():
@@ -132,25 +132,25 @@ def test_a_wait_inside_codex_is_a_limit_with_a_reset_time_only_if_the_provider_g
     retry = (
         'TRACE codex_otel.trace_safe: event.name="codex.retry" retry.attempt={} retry.delay_ms={} retry.layer="http"'
     )
-    assert notice(agent, f"Reconnecting... 1/5 ({TOO_MANY})")[1].trouble.reset_at is None
+    assert notice(agent, f"Reconnecting... 1/5 ({TOO_MANY})")[1].reason.reset_at is None
     [stall] = log(
         agent,
         " WARN codex_core::responses_retry: retrying response stream request=Sampling retries=1 max_retries=5"
         ' delay=3599.99724991s error_kind="retry_limit" http_status_code=429',
     )
-    assert stall.trouble.kind == "limit"
-    assert stall.trouble.reset_at > now + 3599
-    assert notice(agent, f"Reconnecting... 1/5 ({TOO_MANY})")[1] == stall == Stalled(agent.behind_silence())
+    assert stall.reason.kind == "limit"
+    assert stall.reason.reset_at > now + 3599
+    assert notice(agent, f"Reconnecting... 1/5 ({TOO_MANY})")[1] == stall == Stalled(agent.suspected_limit())
     assert log(agent, request.format(200)) == []
-    assert agent.behind_silence() is None
+    assert agent.suspected_limit() is None
 
     assert log(agent, request.format(500)) == log(agent, retry.format(1, 205)) == []
     log(agent, request.format(503))
-    assert log(agent, retry.format(4, 1712))[0].trouble.reset_at is None
-    assert log(agent, retry.format(1, 3599999))[0].trouble.reset_at > now + 3599
+    assert log(agent, retry.format(4, 1712))[0].reason.reset_at is None
+    assert log(agent, retry.format(1, 3599999))[0].reason.reset_at > now + 3599
     streamed = "rate limit exceeded: Rate limit reached for gpt-5.5 on tokens per min. Please try again in 7200s."
-    assert notice(agent, f"Reconnecting... 1/5 ({streamed})")[1].trouble.reset_at > now + 7199
-    assert notice(agent, f"Reconnecting... 1/5 (unexpected status 401 Unauthorized, {URL})")[1].trouble.kind == "login"
+    assert notice(agent, f"Reconnecting... 1/5 ({streamed})")[1].reason.reset_at > now + 7199
+    assert notice(agent, f"Reconnecting... 1/5 (unexpected status 401 Unauthorized, {URL})")[1].reason.kind == "login"
 
 
 def test_notices_prose_and_tool_output_are_no_trouble():
@@ -164,7 +164,7 @@ def test_notices_prose_and_tool_output_are_no_trouble():
     assert agent.read_error("Error: thread/resume failed: no rollout found for thread id") is None
     for line in (TOO_MANY, '{"type":"turn.fail', "[]", '{"type":"new"}', '{"type":"item.started","item":{}}'):
         assert agent.read(line) is None
-    assert agent.behind_silence() is None
+    assert agent.suspected_limit() is None
     assert agent.verdict(0).kind == "crash"
     agent.read(COMPLETED)
     assert agent.verdict(0) is agent.verdict(None) is None

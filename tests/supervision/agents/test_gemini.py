@@ -64,10 +64,12 @@ def test_without_hooks_only_calls_that_ran_are_reported():
 )
 def test_troubles(launch, kind, words, reset_in):
     launch, before = replay(launch), time.time()
-    trouble = launch.verdict
-    assert (trouble.kind, launch.of(Said), launch.of(Stalled)) == (kind, [], [])
-    assert words in trouble.message and "/auth" not in trouble.message
-    assert trouble.reset_at is None if reset_in is None else before <= trouble.reset_at - reset_in <= time.time()
+    stop_reason = launch.verdict
+    assert (stop_reason.kind, launch.of(Said), launch.of(Stalled)) == (kind, [], [])
+    assert words in stop_reason.message and "/auth" not in stop_reason.message
+    assert (
+        stop_reason.reset_at is None if reset_in is None else before <= stop_reason.reset_at - reset_in <= time.time()
+    )
 
 
 def test_an_empty_last_reply_is_an_end_but_a_missing_result_is_not():
@@ -79,7 +81,7 @@ def test_an_empty_last_reply_is_an_end_but_a_missing_result_is_not():
 
 def test_its_own_retries_are_stalls_only_for_limits():
     launch = replay("retried")
-    assert [(stall.trouble.kind, stall.trouble.reset_at) for stall in launch.of(Stalled)] == [("limit", None)] * 2
+    assert [(stall.reason.kind, stall.reason.reset_at) for stall in launch.of(Stalled)] == [("limit", None)] * 2
     assert launch.verdict is None
     assert launch.adapter.read_error("Attempt 1 failed with status 500. Retrying with backoff...") is None
 

@@ -59,8 +59,8 @@ def test_without_the_plugin_only_calls_that_ran_are_reported():
     ],
 )
 def test_troubles(launch, kind, words):
-    trouble = replay(launch, conversation="ses_a").verdict
-    assert (trouble.kind, trouble.reset_at) == (kind, None) and words in trouble.message
+    stop_reason = replay(launch, conversation="ses_a").verdict
+    assert (stop_reason.kind, stop_reason.reset_at) == (kind, None) and words in stop_reason.message
 
 
 @pytest.mark.parametrize(
@@ -77,17 +77,19 @@ def test_troubles(launch, kind, words):
 def test_errors_of_the_api(data, kind, reset_in):
     agent, before = opencode(), time.time()
     agent.read(json.dumps({"type": "error", "error": {"name": "APIError", "data": data}}))
-    trouble = agent.verdict(1)
-    assert trouble.kind == kind
-    assert trouble.reset_at is None if reset_in is None else before <= trouble.reset_at - reset_in <= time.time()
+    stop_reason = agent.verdict(1)
+    assert stop_reason.kind == kind
+    assert (
+        stop_reason.reset_at is None if reset_in is None else before <= stop_reason.reset_at - reset_in <= time.time()
+    )
 
 
 def test_a_silent_wait_is_a_limit_with_a_time_only_if_the_provider_gave_one():
-    assert [stall.trouble.reset_at for stall in replay("long-rate").of(Stalled)] == [1798204903.293]
-    assert [stall.trouble.reset_at for stall in replay("rate").of(Stalled)] == [None] * 5
+    assert [stall.reason.reset_at for stall in replay("long-rate").of(Stalled)] == [1798204903.293]
+    assert [stall.reason.reset_at for stall in replay("rate").of(Stalled)] == [None] * 5
     assert not replay("server").of(Stalled)
     own_backoff = {"attempt": 5, "message": "Overloaded", "now": 0, "next": 39_000}
-    assert opencode().read(json.dumps({"type": "takeback_retry", "retry": own_backoff}))[-1].trouble.reset_at is None
+    assert opencode().read(json.dumps({"type": "takeback_retry", "retry": own_backoff}))[-1].reason.reset_at is None
 
 
 def test_an_overflow_is_trouble_only_if_it_was_not_compacted():

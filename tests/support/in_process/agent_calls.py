@@ -30,7 +30,7 @@ class AgentCalls(EffectRun):
         spec = replace(spec, command=["agent"], environment={"HOME": str(folder), **environment})
         self._open(StoredRun.create(Home(folder / "home"), spec))
         self.notices = start.take_first_snapshot(self.run, Policy(), no_progress)
-        self.run.enlist()
+        self.run.register()
         self.protected = start.protected_by(self.run)
 
     @property

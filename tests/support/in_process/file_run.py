@@ -53,7 +53,7 @@ class FileRun(Project):
         before, ignored = snapshot.save(), list_ignored(snapshot, self.scope)
         since = next_tick() if timed or self.scope.settings.ignore else 0
         self.sh(agent) if isinstance(agent, str) else agent()
-        found = self.capture(within_room=True)
+        found = self.capture(only_what_fits=True)
         changeset = Changeset.between(self.blobs, before, found.snapshot)
         changeset = ignored_moves.completed(changeset, found, self.scope, since, since, ignored)
         return self.reload(ownership.own_changes(changeset, str(self.path), CallFacts(since))[0])

@@ -32,7 +32,7 @@ class GcRun:
         self.write(files)
         self.run = StoredRun.create(home, starting.attached_spec(str(folder), Policy()))
         starting.take_first_snapshot(self.run, Policy(), lambda *_: None)
-        self.run.enlist()
+        self.run.register()
         self.workspace, self.id = Workspace(self.run), self.run.spec.run_id
 
     def write(self, files):
@@ -89,8 +89,8 @@ class GcHome:
     def start(self, name, files=()):
         return GcRun(self.home, self.folder / name, dict(files))
 
-    def gc(self, dry_run=False, patience=120, **settings):
-        return GarbageCollection(self.home, StoreSettings(**settings), patience=patience).run(dry_run)
+    def gc(self, dry_run=False, timeout=120, **settings):
+        return GarbageCollection(self.home, StoreSettings(**settings), timeout=timeout).run(dry_run)
 
     def has(self, contents):
         with Blobs(self.home) as blobs:

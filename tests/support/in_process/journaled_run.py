@@ -17,7 +17,7 @@ class JournaledRun:
         spec = RunSpec(run_id, run_id, str(file_run.path), WorkspaceSettings(**settings), command=["true"])
         self.file_run, self.run, self.actions = file_run, StoredRun.create(Home(file_run.home), spec), []
         self.workspace = Workspace(self.run)
-        self.run.enlist()
+        self.run.register()
         with self.run.log.transaction() as log:
             log.state.tracked = [str(path) for path in tracked]
             self.workspace.take_first_snapshot(log)

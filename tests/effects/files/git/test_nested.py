@@ -27,7 +27,7 @@ def state_of_x(file_run):
 
 
 def start(run):
-    run.run.enlist()
+    run.run.register()
     run.run.lock("launch").acquire(run.workspace.roots(run.run.log.state()), [own_id()])
     return run
 

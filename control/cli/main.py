@@ -1,9 +1,9 @@
 """The entry point. Each command imports what it needs when it runs, so that `--help` stays instant."""
 
+import gc
 import os
 import sys
 from contextlib import suppress
-from gc import set_threshold
 
 from takeback.control import cli_extra
 
@@ -21,15 +21,14 @@ from takeback.control.cli.commands import (
     demo,
     diff,
     doctor,
-    events,
+    events_output,
     export,
-    gc,
+    gc_verify,
     init,
     log,
     ls,
     mcp,
     message,
-    output,
     retry_resume,
     revert,
     run,
@@ -37,7 +36,6 @@ from takeback.control.cli.commands import (
     takeover,
     track,
     up_down,
-    verify,
     worker,
     workspace,
 )
@@ -45,7 +43,7 @@ from takeback.control.cli.options import connection_options, examples, usage_err
 
 SECTIONS: dict[str, list[click.Command]] = {
     "Start": [run.run, checkpoint.checkpoint, track.track, track.untrack, demo.demo],
-    "Inspect": [ls.ls, status.status, log.log, diff.diff, events.events, output.output, console.console],
+    "Inspect": [ls.ls, status.status, log.log, diff.diff, events_output.events, events_output.output, console.console],
     "Take back": [revert.undo, revert.rollback, revert.redo, export.export],
     "Continue or end": [
         retry_resume.retry,
@@ -65,8 +63,8 @@ SECTIONS: dict[str, list[click.Command]] = {
         worker.worker,
         mcp.mcp,
         doctor.doctor,
-        verify.verify,
-        gc.gc,
+        gc_verify.verify,
+        gc_verify.gc,
         backup_restore.backup,
         backup_restore.restore,
     ],
@@ -112,7 +110,7 @@ def cli() -> None:
 
 
 def main() -> None:
-    set_threshold(100_000)  # Most of a command's time is imports, which make no garbage.
+    gc.set_threshold(100_000)  # Most of a command's time is imports, which make no garbage.
     for fd in (0, 1, 2):
         try:
             os.fstat(fd)

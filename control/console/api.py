@@ -17,7 +17,7 @@ from takeback.control.client.revert_results import is_result_of_revert
 from takeback.control.console import changes, output, run_phase, schemas
 from takeback.control.console.connection import OperatorConnection
 from takeback.control.console.long_poll import LONGEST_WAIT, LongPolls
-from takeback.control.console.redactor import ListRedactor, Redactor
+from takeback.control.console.redactor import ListRedactor, RunRedactor
 from takeback.control.console.responses import JsonReply
 from takeback.control.console.tokens import ConsoleUser
 from takeback.control.console.viewers import redacting_route
@@ -60,8 +60,8 @@ def routes(connection: OperatorConnection, views: RunViews, polls: LongPolls) ->
                 raise
             return None
 
-    async def redactor_for(run: str | None) -> Redactor:
-        return await asyncio.to_thread(Redactor.of, await stored_run(run) if run else None)
+    async def redactor_for(run: str | None) -> RunRedactor:
+        return await asyncio.to_thread(RunRedactor.of, await stored_run(run) if run else None)
 
     api = APIRouter(
         prefix="/api",

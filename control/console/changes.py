@@ -11,7 +11,7 @@ from takeback.contract.model.state import ParsedRequest
 from takeback.contract.rules.revert import unmatched_selectors
 from takeback.control.client.revert_results import result_in
 from takeback.control.console import wording
-from takeback.control.console.redactor import Redactor
+from takeback.control.console.redactor import RunRedactor
 from takeback.control.console.responses import RefusalAbout
 from takeback.control.preview import diffs
 from takeback.control.preview.base import PreviewRun
@@ -54,8 +54,8 @@ def diff(state: Json, home: Home, action: str | None, hides_secrets: bool) -> Js
     return {"files": files[:MOST_FILES], "git": git, "effects": effects[:MOST_ACTIONS], "truncated": is_cut}
 
 
-def _redactor(preview_run: PreviewRun) -> Redactor:
-    return Redactor.of(preview_run.workspace.run if isinstance(preview_run, StorePreviewRun) else None)
+def _redactor(preview_run: PreviewRun) -> RunRedactor:
+    return RunRedactor.of(preview_run.workspace.run if isinstance(preview_run, StorePreviewRun) else None)
 
 
 def _hidden_lines(text: str, hide: Hide) -> str:

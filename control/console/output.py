@@ -9,7 +9,7 @@ from typing import BinaryIO
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.text import masked, printable, without_escapes
-from takeback.control.console.redactor import Redactor
+from takeback.control.console.redactor import RunRedactor
 from takeback.store.runs.closed_marker import closed_at
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.secrets.digests import SecretDigests
@@ -55,12 +55,14 @@ def page_for(
     state = run.log.state()
     may_grow = state.phase != "ended" or bool(status["agent"]["leftovers"] and is_alive(state.supervisor))
     size = size_of(run.output)
-    return page_of(run.output, Redactor.of(run), start, before, size, holds_back=is_viewer and may_grow, cursor=cursor)
+    return page_of(
+        run.output, RunRedactor.of(run), start, before, size, holds_back=is_viewer and may_grow, cursor=cursor
+    )
 
 
 def page_of(
     path: Path,
-    redactor: Redactor,
+    redactor: RunRedactor,
     start: int | None,
     before: int | None,
     size: int,
@@ -125,7 +127,7 @@ def _unfinished_sequence(tail: bytes) -> int:
     return len(found[0]) if found else 0
 
 
-def _redacted_part(text: str, redactor: Redactor, first: int, last: int) -> str:
+def _redacted_part(text: str, redactor: RunRedactor, first: int, last: int) -> str:
     """Return a slice of a text, redacted in the light of the whole.
 
     A secret that two pages share has its mark on the first.

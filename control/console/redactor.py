@@ -34,7 +34,7 @@ _OWN_WORDS = frozenset(
 """Fields with ids, times and fixed words, which the page acts on. A password may happen to be part of one."""
 
 
-class Redactor:
+class RunRedactor:
     def __init__(self, secrets: Iterable[str] = (), digests: SecretDigests | None = None) -> None:
         # The console's own variables are often those of the worker that runs a plugin's steps.
         known = spellings([*secrets, *secrets_in(os.environ)])
@@ -44,7 +44,7 @@ class Redactor:
         self._shown: dict[str, str] = {}
 
     @classmethod
-    def of(cls, run: StoredRun | None) -> "Redactor":
+    def of(cls, run: StoredRun | None) -> "RunRedactor":
         """Make a redactor with all the known secrets of a run. It reads the store and the workspace."""
         if run is None:
             return cls()
@@ -91,12 +91,12 @@ class ListRedactor:
         redacted: Json = self._redactor(run["runId"]).json(run)
         return redacted
 
-    def _redactor_for(self, run_id: str) -> Redactor:
+    def _redactor_for(self, run_id: str) -> RunRedactor:
         with suppress(TakebackError):  # Its folder has been dropped.
             if run := newest_called(self._home, run_id):
                 secrets = run_secrets.secrets_in_store(run) | self._on_disk(run.spec.workspace)
-                return Redactor(secrets, SecretDigests(run.folder))
-        return Redactor()
+                return RunRedactor(secrets, SecretDigests(run.folder))
+        return RunRedactor()
 
 
 def _is_own_word(name: str, value: str) -> bool:

@@ -9,7 +9,7 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
 from takeback.contract.errors import TakebackError, explain
-from takeback.control.console.redactor import Redactor
+from takeback.control.console.redactor import RunRedactor
 from takeback.control.console.responses import JsonReply, refusal
 
 _NOT_SHOWN = "The request was refused. Only an operator is told why."
@@ -17,7 +17,7 @@ _ABOUT_THE_ID = ("unknown_run", "not_a_run", "invalid")
 _NEVER_REPEATED = frozenset({"run", "after", "from", "before"})
 
 
-def redacting_route(redactor_for: Callable[[str | None], Awaitable[Redactor]]) -> type[APIRoute]:
+def redacting_route(redactor_for: Callable[[str | None], Awaitable[RunRedactor]]) -> type[APIRoute]:
     """Make the route class that does so.
 
     `redactor_for` is given the id of the run that a request is about, if it is about one.

@@ -116,7 +116,7 @@ class RevertOperation:
             screen.line((f"In run {id}:", "bold"))
             show_result(screen, result, await operator.status(id), self.session.flag_for(id))
         screen.result({**reply, **of_several(results).public(), "runs": [each.public() for each in results]})
-        screen.line(("`takeback redo` returns one run's changes at a time.", "dim"))
+        screen.line(("`takeback redo` works on one run at a time.", "dim"))
         return 0 if all(each.complete for each in results) else STUCK
 
     async def redo(self, given: str | None) -> int:

@@ -13,7 +13,7 @@ from support.in_process.gc_runs import GcRun
 from takeback import TakebackError
 from takeback.contract.policy.settings import AgentSettings, NotifySettings, ProviderSettings
 from takeback.control.console import output
-from takeback.control.console.redactor import Redactor
+from takeback.control.console.redactor import RunRedactor
 from takeback.control.console.tokens import ConsoleUser
 from takeback.control.console.viewers import redacting_route
 from takeback.effects.files.patch import patches
@@ -122,7 +122,7 @@ def test_what_a_run_was_given_stays_hidden_after_it_has_forgotten_it(home, tmp_p
     Vault(run.folder, {}).conceal(vault)
     text = " ".join([*values, base64.b64encode(agent.encode()).decode(), "big-model-4 nano-7.2"])
     expected = "[redacted] " * (len(values) + 1) + "big-model-4 nano-7.2"
-    assert Redactor.of(run).text(text) == expected
+    assert RunRedactor.of(run).text(text) == expected
 
     Vault(run.folder, {}).empty()
     run.replace_spec(spec)
@@ -130,7 +130,7 @@ def test_what_a_run_was_given_stays_hidden_after_it_has_forgotten_it(home, tmp_p
     run = StoredRun(home, run.key)
     run.replace_spec(replace(run.spec, job=None))
     assert leaked("".join(path.read_text() for path in run.folder.glob("*.json"))) == []
-    assert Redactor.of(run).text(text) == expected
+    assert RunRedactor.of(run).text(text) == expected
 
 
 def test_the_output_of_a_run_that_was_closed_without_digests_is_for_operators_only(home, tmp_path):
@@ -147,7 +147,7 @@ def viewers_patch(home, name, old, new):
     with Blobs(home) as blobs:
         change = Change(*(file_entry([text.encode()], 0o644, blobs.put) for text in (old, new)))
         blobs.commit()
-        (patch,) = patches(blobs, [(f"/secrets/{name}", change)], "/secrets", Redactor().text)
+        (patch,) = patches(blobs, [(f"/secrets/{name}", change)], "/secrets", RunRedactor().text)
     return patch
 
 
@@ -162,9 +162,9 @@ def test_a_secret_file_that_was_renamed_shows_none_of_its_lines_also_when_the_ru
     work.act({".env": None, "local.vars": f"{lines}EXTRA=1\n".encode()})
     text = f"{lines}EXTRA=1\nada pings db.internal with PIN=47112"
     shown = "[redacted]\n[redacted]\r\n[redacted]\nANYTHING=[redacted]\nEXTRA=1\nada pings db.internal with PIN=47112"
-    assert Redactor.of(work.run).text(text) == shown
+    assert RunRedactor.of(work.run).text(text) == shown
     close_in_store(work.run)
-    assert Redactor([], SecretDigests(work.run.folder)).text(text) == shown
+    assert RunRedactor([], SecretDigests(work.run.folder)).text(text) == shown
 
 
 def test_a_hunk_in_the_middle_of_a_secret_is_hidden_and_the_rest_of_the_diff_is_kept(home):
@@ -193,12 +193,12 @@ def test_a_hunk_in_the_middle_of_a_secret_is_hidden_and_the_rest_of_the_diff_is_
 )
 def test_tokens_with_no_name_beside_them_are_hidden_from_a_viewer(token):
     for padding in ("", "word " * 203, "word " * 409):
-        assert Redactor().text(f"{padding}\n{token}\n") == f"{padding}\n[redacted]\n"
+        assert RunRedactor().text(f"{padding}\n{token}\n") == f"{padding}\n[redacted]\n"
 
 
 def test_a_reply_is_redacted_at_any_depth_and_keeps_the_words_that_the_page_acts_on():
     reply = {"state": "escalated", "later": [{"on": f"it {VALUE}", "apiKey": "x", VALUE: 1}], "label": "escalated"}
-    assert Redactor([VALUE, "escalated"]).json(reply) == {
+    assert RunRedactor([VALUE, "escalated"]).json(reply) == {
         "state": "escalated",
         "later": [{"on": "it [redacted]", "apiKey": "[redacted]", "[redacted]": 1}],
         "label": "[redacted]",
@@ -214,7 +214,7 @@ def test_a_row_of_postgresql_is_shown_without_its_secret_columns():
 
 def test_a_route_that_knows_nothing_of_viewers_is_redacted_for_them():
     async def redactor_for(run):
-        return Redactor([VALUE])
+        return RunRedactor([VALUE])
 
     async def with_person(scope, receive, send):
         await app(

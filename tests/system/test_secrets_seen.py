@@ -10,7 +10,7 @@ import pytest
 from support.generators.secrets import leaked, secret
 from support.in_process.gc_runs import GcRun
 from takeback.contract.policy.settings import AgentSettings
-from takeback.control.console.redactor import Redactor
+from takeback.control.console.redactor import RunRedactor
 from takeback.control.interactive.secrets import SecretNotes
 from takeback.control.runs.track import append_to
 from takeback.store.closing import close_in_store
@@ -30,9 +30,9 @@ def work(tmp_path, monkeypatch):
 
 
 def assert_hidden_before_and_after_closing(run, text):
-    assert leaked(Redactor.of(run).text(text)) == []
+    assert leaked(RunRedactor.of(run).text(text)) == []
     close_in_store(run)
-    assert leaked(Redactor.of(StoredRun(run.home, run.key)).text(text)) == []
+    assert leaked(RunRedactor.of(StoredRun(run.home, run.key)).text(text)) == []
     files = (path for path in run.folder.rglob("*") if path.is_file())
     assert leaked("".join(path.read_text("latin-1") for path in files)) == []
 

@@ -5,13 +5,13 @@ import random
 import pytest
 
 from takeback.control.console import output
-from takeback.control.console.redactor import Redactor
+from takeback.control.console.redactor import RunRedactor
 
 SECRET = "correct-horse-battery"
 
 
 def page(path, start=None, before=None, secrets=(SECRET,), **options):
-    return output.page_of(path, Redactor(secrets), start, before, output.size_of(path), **options)
+    return output.page_of(path, RunRedactor(secrets), start, before, output.size_of(path), **options)
 
 
 @pytest.mark.parametrize("seed", range(20))

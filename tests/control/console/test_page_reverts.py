@@ -80,7 +80,7 @@ def test_files_are_undone_by_path_and_by_force_and_a_redo_that_fails_is_on_the_c
     desktop.choice("redo").click()
     desktop.press("Redo now")
     for screen in screens:
-        expect(screen.card.get_by_role("heading", level=2)).to_have_text("1 action could not be brought back")
+        expect(screen.card.get_by_role("heading", level=2)).to_have_text("1 action could not be redone")
         expect(screen.card.locator(".stuck")).to_contain_text("Edit three plan: it has been changed since")
         expect(screen.panel).not_to_contain_text("Nothing is needed")
     desktop.audit("not-redone")
@@ -90,7 +90,7 @@ def test_files_are_undone_by_path_and_by_force_and_a_redo_that_fails_is_on_the_c
     phone.press("See what force would replace")
     phone.page.get_by_label("Your reason").fill("The older one was right")
     phone.press("Redo by force")
-    expect(phone.announced).to_have_text("Brought back.")
+    expect(phone.announced).to_have_text("Redone.")
     assert (project / "plan").read_text() == "a person's later work\n"
     expect(phone.card).to_have_count(0)
     desktop.visit(search=run)

@@ -90,7 +90,7 @@ def test_the_list_is_live_and_has_every_way_in(project, trips, api, look):
     desktop.audit("rolled-back")
     desktop.choice("redo").click()
     desktop.press("Redo now")
-    expect(desktop.announced).to_have_text("Brought back.")
+    expect(desktop.announced).to_have_text("Redone.")
     assert (attached / "notes").read_text() == "a slip\n"
 
 

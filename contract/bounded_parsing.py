@@ -50,9 +50,9 @@ def parse_toml(text: str) -> dict[str, Any]:
     # A word takes each one's place, since a string may be a part of a dotted key.
     outline = _TOML_STRING_OR_COMMENT.sub(lambda found: "s" + "\n" * found[0].count("\n"), text)
     if found := _LONG_DOTTED_KEY.search(outline):
-        raise OverLimit(f"a dotted key has more than {MOST_KEY_PARTS} parts (at line {_line_of(found)})")
+        raise OverLimit(f"a dotted key has more than {MOST_KEY_PARTS} parts (at line {line_of(found)})")
     if found := _LONG_WORD.search(outline):
-        raise OverLimit(f"a key or a number is longer than {LONGEST_WORD:,} characters (at line {_line_of(found)})")
+        raise OverLimit(f"a key or a number is longer than {LONGEST_WORD:,} characters (at line {line_of(found)})")
     if sum(map(outline.count, ".=,[")) > MOST_SETTINGS_ITEMS:
         raise OverLimit(f"it has more than {MOST_SETTINGS_ITEMS:,} items")
     try:
@@ -74,5 +74,19 @@ def check_depth(document: object) -> None:
     raise OverLimit(TOO_DEEP)
 
 
-def _line_of(found: re.Match[str]) -> int:
+def without_toml_comments(text: str) -> str:
+    return _TOML_STRING_OR_COMMENT.sub(lambda found: "" if found[0].startswith("#") else found[0], text)
+
+
+def odd_space_at(text: str, line: int, column: int) -> str | None:
+    """Name the character at which a parser has stopped, if it only looks like a space or cannot be seen at all."""
+    import unicodedata
+
+    character = text.split("\n", line)[line - 1][column - 1 : column]
+    if character.isascii() or unicodedata.category(character) not in ("Zs", "Cf"):
+        return None
+    return f"replace the {unicodedata.name(character).lower()} with a plain space"
+
+
+def line_of(found: re.Match[str]) -> int:
     return found.string.count("\n", 0, found.start()) + 1

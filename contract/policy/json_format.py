@@ -10,6 +10,7 @@ from takeback.contract.bounded_parsing import (
     TOO_DEEP,
     OverLimit,
     check_depth,
+    odd_space_at,
     parse_json,
 )
 from takeback.contract.policy.settings import StepKind
@@ -81,6 +82,8 @@ def _refuse_constant(name: str) -> None:
 
 
 def _cause(error: json.JSONDecodeError) -> str:
+    if odd_space := odd_space_at(error.doc, error.lineno, error.colno):
+        return odd_space
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if after.startswith(("//", "/*", "#")):
         return "JSON has no comments"

@@ -1,6 +1,7 @@
 """Reading policy files, and putting one on top of another."""
 
-import codecs
+import io
+import json
 import re
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from takeback.contract import names
-from takeback.contract.bounded_parsing import OverLimit, parse_toml
+from takeback.contract.bounded_parsing import OverLimit, line_of, odd_space_at, parse_toml, without_toml_comments
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy import http, mail, store_table, workspace_limits
 from takeback.contract.policy.agents import MergedAgentKeys
@@ -133,8 +134,8 @@ def _agents(reading: _Reading) -> dict[str, Any]:
 
 
 def _parse(file: PolicyFile) -> _Reading:
-    text = _decode(file.data)
     try:
+        text = _decode(file.data)
         tables, spelling = read_json(text) if is_json(text) else (_read_toml(text), Spelling())
         _check_texts(tables)
     except OverLimit as error:
@@ -161,6 +162,9 @@ def _read_toml(text: str) -> dict[str, Any]:
     except OverLimit:
         raise
     except ValueError as error:
+        place = re.search(r"\(at line (\d+), column (\d+)\)$", str(error))
+        if place and (cause := odd_space_at(text, int(place[1]), int(place[2]))):
+            raise ValueError(f"it is not valid TOML: {cause} {place[0]}") from None
         hint = ". Use straight quotes, not curly ones" if re.search("=\\s*\\[?[\u2018\u201c]", text) else ""
         hint += ". Remove the lines of backticks around it" if text.lstrip().startswith("```") else ""
         raise ValueError(f"it is not valid TOML: {error}{hint}") from None
@@ -186,17 +190,18 @@ def _refuse_misplaced(file: PolicyFile, tables: dict[str, Any]) -> None:
 
 
 def _decode(data: bytes) -> str:
-    """As editors save it: with a byte order mark, in UTF-16, in a legacy encoding, with any line ends."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    # A no-break space, as pasted from a web page, counts as a space outside of quotes.
-    return re.sub("(?m)^[^\"'\n]+", lambda start: start[0].replace("\xa0", " "), text)
+    """Decode UTF-8 or UTF-16, with or without a byte order mark, and with any line ends.
+
+    A byte that is not UTF-8 does no harm in a comment. Anywhere else nobody can tell what it means.
+    """
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "surrogateescape").read()
+    except UnicodeError:
+        raise ValueError("it starts like UTF-16 or UTF-32, but is damaged or is no text. Save it as UTF-8") from None
+    settings = without_toml_comments(text)
+    if undecoded := re.search("[\udc80-\udcff]", settings):
+        raise ValueError(f"line {line_of(undecoded)} is not UTF-8. Save the file as UTF-8")
+    return text
 
 
 def _bad(file: PolicyFile, why: str) -> TakebackError:

@@ -1,1 +1,1 @@
-"""Blobs, snapshots, locks and the log of each run."""
+"""The store: the files in a home that hold blobs, snapshots and each run's log."""

@@ -1,4 +1,4 @@
-"""Noticing that the store was deleted under a run or a service, as by `rm -rf ~`."""
+"""Detect that the store was deleted under a run or a service, as by `rm -rf ~`."""
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable

@@ -13,7 +13,10 @@ _FULL = 1 << 20
 
 
 def free_space(path: str | Path) -> int:
-    """A file system that tells no size, as some FUSE ones do, has no end."""
+    """Return the bytes that this user can still write.
+
+    A file system that tells no size, as some FUSE ones do, counts as endless.
+    """
     found = os.statvfs(path)
     if found.f_files and not found.f_favail:
         return 0

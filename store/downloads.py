@@ -1,4 +1,4 @@
-"""Programs that takeback fetches from conda-forge into the user's cache folder."""
+"""Download programs from conda-forge into the user's cache folder."""
 
 import asyncio
 import os
@@ -23,7 +23,10 @@ def cache() -> Path:
 
 
 def install(package: str, destination: Path, program: str) -> None:
-    """`destination` appears whole, with `bin/<program>` in it, or not at all. The caller holds a lock."""
+    """Install a package.
+
+    `destination` appears whole, with `bin/<program>` in it, or not at all. The caller holds a lock.
+    """
     partial = destination.with_name(f"{destination.name}.partial")
     for folder in (partial, destination):
         shutil.rmtree(folder, ignore_errors=True)

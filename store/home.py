@@ -1,4 +1,4 @@
-"""The folder that holds all local state."""
+"""The home: the folder that holds all of takeback's local state."""
 
 import os
 import secrets
@@ -32,13 +32,14 @@ class Home:
         return cls(Path(os.path.realpath(os.path.expanduser(configured))))
 
     def on_behalf_of(self, owner: Path) -> "Home":
+        """Return the same home, with the blobs that are stored through it pinned for a run or a step."""
         home = copy(self)
         object.__setattr__(home, "owner", owner)
         return home
 
     @cached_property
     def id(self) -> str:
-        """Random, so that two homes never share a task queue. Reading it sets the home up."""
+        """The home's id, which is random so that two homes never share a task queue. Reading it sets the home up."""
         marker = self.path / "store" / "format.json"
         disk_reserve.release_if_full(marker.parent)
         found = read_json(marker)

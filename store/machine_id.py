@@ -1,4 +1,4 @@
-"""How a machine is known to the others."""
+"""Identify this machine to the others that share a store."""
 
 import socket
 from contextlib import suppress
@@ -16,7 +16,10 @@ def own_name() -> str:
 
 
 def fingerprint() -> str:
-    """The same after a reboot. Machines from one image may share their id, and others their name."""
+    """Return an id of this machine that a reboot keeps.
+
+    Machines from one image may share their id, and others their name, so it takes both.
+    """
     machine_id = b""
     with suppress(OSError):
         machine_id = Path("/etc/machine-id").read_bytes()
@@ -24,7 +27,7 @@ def fingerprint() -> str:
 
 
 def place_of(home: Home, epoch: int = 0) -> dict[str, Any]:
-    """In the shape of `contract.placement.Place`."""
+    """Describe this machine for a run's workflow: its id, name, task queue and epoch."""
     return {"id": home.id, "name": own_name(), "queue": home.task_queue, "epoch": epoch}
 
 

@@ -1,4 +1,4 @@
-"""One writer to a path, its parents and its children.
+"""Locks that admit one run at a time to write a path, its parents and its children.
 
 A lock names the processes that hold it and lapses when all of them are dead, so none is ever stale.
 """
@@ -23,7 +23,7 @@ def contend(paths: Iterable[str], others: list[str]) -> bool:
 
 
 def keys_at_work(home: Home, purpose: str) -> list[str]:
-    """Of the runs that hold such a lock."""
+    """List the keys of the runs that hold a lock for this purpose."""
     records = ((file, read_hint(file)) for file in home.store_folder("locks").glob(f"*.{purpose}.json"))
     return [file.name.partition(".")[0] for file, record in records if record and any(map(is_alive, record["holders"]))]
 
@@ -32,7 +32,8 @@ class PathLock:
     def __init__(self, home: Home, key: str, run_id: str, purpose: str) -> None:
         self._folder = home.store_folder("locks")
         self._file = self._folder / f"{key}.{purpose}.json"
-        self._key, self._run_id = key, run_id
+        self._key = key
+        self._run_id = run_id
 
     def check(self, paths: list[str]) -> None:
         """Refuse if another run is writing in or around these paths."""

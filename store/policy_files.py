@@ -1,4 +1,4 @@
-"""Finding a run's policy: the user's own settings, then the workspace's file, then `--policy`."""
+"""Find and load a run's policy: the user's own settings, then the workspace's file, then `--policy`."""
 
 import errno
 import os
@@ -46,7 +46,7 @@ def load_own_policy() -> Policy:
 
 
 def _load(files: list[tuple[Path, bool]]) -> Policy:
-    """Each comes with whether it is trusted."""
+    """Combine policy files, each of which comes with whether it is trusted."""
     if not files:
         return Policy()
     from takeback.contract.policy.loading import PolicyFile, combine

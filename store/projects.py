@@ -1,4 +1,7 @@
-"""What each project tracks, and what it has turned off. It is in the home, because a URL may hold a password."""
+"""Remember what each project tracks, and what it has turned off.
+
+This is kept in the home, because a URL may hold a password.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -27,10 +30,11 @@ class _Record:
 
 
 class ProjectTargets:
-    """A folder's view: what was tracked in it, in a folder that holds it, or in one that it holds."""
+    """What is tracked for a folder: in it, in a folder that holds it, or in one that it holds."""
 
     def __init__(self, home: Home, folder: str) -> None:
-        self.folder, self._store = folder, home.store_folder(FOLDER)
+        self.folder = folder
+        self._store = home.store_folder(FOLDER)
         self._records = self._read()
 
     @property
@@ -55,7 +59,7 @@ class ProjectTargets:
                     record.untracked = [each for each in record.untracked if each != name]
 
     def untrack(self, names: list[str]) -> None:
-        """It is remembered, so that a database is not found again."""
+        """Stop tracking these, and remember that, so that a database is not found again."""
         with self._changing() as own:
             for name in names:
                 for record in [each for each in self._records if name in each.tracked] or [own]:
@@ -75,7 +79,7 @@ class ProjectTargets:
                     write_json(self._file(record.folder), asdict(record))
 
     def _read(self) -> list[_Record]:
-        """Outer folders first."""
+        """Read the records that concern this folder, outer folders first."""
         own = {self._file(str(folder)) for folder in (Path(self.folder), *Path(self.folder).parents)}
         records = []
         for file in self._store.glob("*.json"):

@@ -1,1 +1,1 @@
-"""Starting, watching, holding and ending the process of a run."""
+"""Start, watch, pause and end the processes of a run, and journal an agent's tool calls."""

@@ -89,7 +89,8 @@ class AgentSupervisor(Supervisor):
 
     def _announce(self, log: LogTransaction, prompt: int, command: list[str], environment: dict[str, str]) -> None:
         assert self._handler
-        handler, adapter = self._handler, self._handler.adapter
+        handler = self._handler
+        adapter = self._handler.adapter
         if adapter.start.settings.adapter is None:  # Nothing tells when it is ready, or what it does.
             handler.admit(log, adapter.conversation)
             self._workspace.begin_action(log, self._run.spec.label)
@@ -122,7 +123,7 @@ class AgentSupervisor(Supervisor):
 
     @contextmanager
     def _journaling(self) -> Iterator[None]:
-        """What cannot be journaled must not happen."""
+        """Stop the agent if the block fails. What cannot be journaled must not happen."""
         try:
             yield
         except (OSError, TakebackError) as error:
@@ -142,7 +143,8 @@ class AgentSupervisor(Supervisor):
 
     def _check_health(self, awake: float) -> None:
         assert self._handler
-        handler, limits = self._handler, self._limits
+        handler = self._handler
+        limits = self._limits
         if handler.calls.background_has_ended:
             with self._journaling(), self._run.log.transaction() as log:
                 handler.calls.end_background(log)
@@ -187,7 +189,10 @@ class AgentSupervisor(Supervisor):
         return self._ending_for(StopReason("startup", reason))
 
     def _conclude(self, status: int) -> Ending:
-        """Nothing of an agent's outlives it, since it could write at any time, and no call would answer for that."""
+        """End what the agent left running, and say how the launch ended.
+
+        A process that outlived it could write at any time, and no call would answer for that.
+        """
         assert self._handler
         self._selector.unregister(self._hooks.listener)
         self._hooks.close()
@@ -205,7 +210,7 @@ class AgentSupervisor(Supervisor):
         return replace(ending, leftovers=leftovers, outcome=outcome)
 
     def _end_leftovers(self) -> list[str]:
-        """Returns those that would not end."""
+        """End the agent's remaining processes, and name those that would not end."""
         tree = self._tree()
         if ended := tree.names():
             self._streams.show_line(f"[Ended what the agent left running: {', '.join(ended[:10])}]")
@@ -234,7 +239,9 @@ class AgentSupervisor(Supervisor):
         return replace(self._ending_for(stop_reason), exit_code=exit_code)
 
     def _ending_for(self, stop_reason: StopReason, evidence: list[str] | None = None) -> Ending:
-        handler, name, message = self._handler, self._launch.name, stop_reason.message
+        handler = self._handler
+        name = self._launch.name
+        message = stop_reason.message
         prompted = handler is not None and handler.prompted
         resuming = bool(self._launch.plan["conversation"])
         if stop_reason.kind == "login" and handler:

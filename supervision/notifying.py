@@ -1,4 +1,4 @@
-"""Sending an alert by the policy's webhook or command. An error names neither, since either may hold a secret."""
+"""Send an alert by the policy's webhook or command. An error names neither, since either may hold a secret."""
 
 import http.client
 import json
@@ -22,7 +22,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 def send(settings: NotifySettings, channel: str, alert: Json, variables: Mapping[str, str] | None = None) -> None:
-    """The command gets this process's variables, and any others among `variables`."""
+    """Send an alert on one channel. The command gets this process's variables, and any others among `variables`."""
     body = json.dumps(alert).encode()
     if channel == "webhook" and settings.webhook:
         _post(settings.webhook, body)

@@ -56,7 +56,8 @@ _PROCESSES_IN_EVIDENCE = 10
 
 class Supervisor:
     def __init__(self, run: StoredRun, wiring: Wiring) -> None:
-        self._run, self._wiring = run, wiring
+        self._run = run
+        self._wiring = wiring
         self._selector = selectors.DefaultSelector()
         self._streams = self._open_streams()
         self._workspace = Workspace(run)
@@ -115,7 +116,7 @@ class Supervisor:
             )
 
     def _start(self) -> Ending | None:
-        """An ending means that the command was not started."""
+        """Start the command. An ending means that it was not started."""
         foreground = self._streams.foreground
         if foreground and frames.receive(foreground) is None:
             return Ending.before_start("`takeback run` ended before the command was started.")
@@ -199,7 +200,8 @@ class Supervisor:
 
     def _wait_for_exit(self) -> Ending:
         self._reap()
-        noted, awake = 0.0, AwakeClock()
+        noted = 0.0
+        awake = AwakeClock()
         while self._status is None:
             if self._cancelled:
                 self._cancel(signal.SIGINT)
@@ -218,7 +220,7 @@ class Supervisor:
         return replace(ending, how="cancelled") if interrupted else ending
 
     def _check_health(self, awake: float) -> None:
-        """Called several times a second, with how long the command has run."""
+        """Give the command up if it hangs. This is called several times a second, with how long the command has run."""
         detector = self._hang_detector
         if detector is None or not detector.is_due(awake):
             return
@@ -312,7 +314,7 @@ class Supervisor:
             self._end_tree(first)
 
     def _end_tree(self, first: signal.Signals) -> None:
-        """In a thread, because the command's last output still has to flow while it is given time to end."""
+        """End the run's processes in a thread, because the command's last output still has to flow meanwhile."""
         if self._command and self._status is None and not self._canceller:
 
             def end() -> None:
@@ -322,7 +324,10 @@ class Supervisor:
             self._canceller.start()
 
     def _record(self, ending: Ending) -> None:
-        """Until it succeeds: on a full disk, the changes are recorded as soon as there is room."""
+        """Record the launch's end, trying until it succeeds.
+
+        On a full disk, the changes are recorded as soon as there is room.
+        """
         self._workspace.progress = self._show_progress
         while self._run.log.path.exists():
             try:

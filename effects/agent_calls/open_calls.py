@@ -33,7 +33,10 @@ HOOK_MARK = "supervision/attached/hook.py"
 
 @dataclass
 class OpenCall:
-    """Times are nanoseconds since the epoch, as files have them."""
+    """A tool call whose changes have not been recorded yet.
+
+    Times are nanoseconds since the epoch, as files have them.
+    """
 
     id: str
     conversation: str
@@ -79,12 +82,12 @@ class OpenCall:
 
     @property
     def awaits_approval(self) -> bool:
-        """For approval, as far as anyone has seen. A call that ends so was denied."""
+        """Whether it waits for the person's approval, as far as anyone has seen. A call that ends so was denied."""
         return self.idle is not None and self.idle[1] == NEVER
 
     @property
     def is_unwatched(self) -> bool:
-        """It may have been approved, and have run."""
+        """Whether nobody watches for its approval any more, so that it may have been approved, and have run."""
         return self.awaits_approval and self.is_shell and not is_alive(self.listener)
 
     def started_at(self) -> int | None:
@@ -98,6 +101,7 @@ class OpenCall:
         return time.time_ns()
 
     def sure_until(self, seen: int) -> int:
+        """Return until when changes are surely this call's, given when its processes were last `seen`."""
         if self.is_at_work:
             return NEVER
         return self.idle[0] if self.idle and self.is_unwatched else self.until or max(self.began + _STARTING, seen)
@@ -109,7 +113,7 @@ class OpenCall:
 
 @dataclass
 class HookState:
-    """The head's `hooked`."""
+    """What an interactive agent's hooks have reported. It is stored as the log state's `hooked`."""
 
     agents: dict[str, str] = field(default_factory=dict)
     """The process of each conversation that has not ended."""
@@ -137,22 +141,25 @@ class HookState:
         return all(map(is_alive, self.background)) and write_fingerprint(self.background) == self.footprint
 
     def sure_until(self, run: StoredRun) -> int:
-        """Later changes may be the person's."""
+        """Return until when changes are surely the calls'. Later ones may be the person's."""
         seen = 0
         with suppress(FileNotFoundError):
             seen = (run.folder / "alive").stat().st_mtime_ns + _SEEN_LASTS
         return max((call.sure_until(seen) for call in self.calls), default=0)
 
     def is_sure(self, run: StoredRun) -> bool:
-        """That whatever has changed by now is the calls'."""
+        """Whether all that has changed by now is surely the calls'."""
         return time.time_ns() < self.sure_until(run) + _SEEN_LASTS
 
     def beside_revert(self) -> "HookState":
-        """Without the call that has asked for the revert, and only waits for it."""
+        """Return the state without the call that has asked for the revert, and only waits for it."""
         return replace(self, calls=[call for call in self.calls if not call.waits_for_takeback])
 
     def own_changes(self, changeset: "Changeset", run: StoredRun, in_doubt: bool = False) -> "Changeset":
-        """All are `in_doubt` where a person or a revert had the right to write at the same time."""
+        """Keep the changes that the calls may have made, and mark the ambiguous ones.
+
+        All are `in_doubt` where a person or a revert had the right to write at the same time.
+        """
         if not changeset.changes:
             return changeset
         changed_at = {path: _changed_at(path) for path in changeset.changes}
@@ -166,7 +173,7 @@ class HookState:
         return replace(changeset.only(own | doubtful), doubtful=frozenset(doubtful - folders))
 
     def writers_of(self, changeset: "Changeset") -> list[OpenCall]:
-        """The calls that may have made these changes. A file that a call has named is taken to be that call's."""
+        """List the calls that may have made these changes. A file that a call has named is taken to be that call's."""
         if len({call.conversation for call in self.calls}) < 2:
             return self.calls
         writers: dict[str, OpenCall] = {}
@@ -188,12 +195,12 @@ def _may_have_written(call: OpenCall, path: str, at: int) -> bool:
 
 
 def _folded(path: str) -> str:
-    """On macOS a file answers to other spellings of its name."""
+    """Normalise a path for comparison. On macOS a file answers to other spellings of its name."""
     return unicodedata.normalize("NFC", path).casefold() if sys.platform == "darwin" else path
 
 
 def _changed_at(path: str) -> int:
-    """For what is gone, the nearest folder tells."""
+    """Return when a path last changed. For what is gone, the nearest folder tells."""
     while path:
         with suppress(OSError):
             return os.lstat(path).st_ctime_ns

@@ -1,4 +1,4 @@
-"""What a workspace does only in a conversation's run, where a person works beside the agent."""
+"""Record a workspace's changes in a conversation's run, where a person works beside the agent."""
 
 import time
 from typing import TYPE_CHECKING
@@ -36,13 +36,16 @@ def check_no_call_running(state: LogState) -> None:
 
 
 def counts_in_takeover(workspace: "Workspace", state: LogState) -> bool:
-    """Nothing stops a call that is open, or what one has left in the background."""
+    """Whether changes are still counted during a takeover.
+
+    Nothing stops a call that is open, or what one has left in the background.
+    """
     hooks = HookState.of(state)
     return workspace.is_conversation(state) and state.snapshot is not None and bool(hooks.calls or hooks.background)
 
 
 def has_other_writer(run: StoredRun, state: LogState) -> bool:
-    """Another run or a revert is writing. Only once that is over can its changes be told from the calls'."""
+    """Whether another run or a revert is writing. Only once that is over can its changes be told from the calls'."""
     if not (state.lent and run.attached):
         return False
     try:
@@ -53,6 +56,7 @@ def has_other_writer(run: StoredRun, state: LogState) -> bool:
 
 
 def close_after_other_writer(workspace: "Workspace", log: LogTransaction, writes: RevertWrites | None) -> None:
+    """Record the calls' changes, once another run or a revert has stopped writing."""
     state = log.state
     hooks = HookState.of(state)
     if writes and not writes.is_outside and state.databases and hooks.beside_revert().may_reach_databases:
@@ -65,7 +69,7 @@ def close_after_other_writer(workspace: "Workspace", log: LogTransaction, writes
 
 
 def note_action_closed(run: StoredRun, state: LogState, hooks: HookState) -> None:
-    """From here on, changes count only for the calls that are still open, and for the background."""
+    """Count changes, from here on, only for the calls that are still open and for the background."""
     hooks.background = list(filter(is_alive, hooks.background))
     hooks.footprint = write_fingerprint(hooks.background) if hooks.background else 0
     if not hooks.calls:
@@ -76,27 +80,32 @@ def note_action_closed(run: StoredRun, state: LogState, hooks: HookState) -> Non
 
 
 def forget_snapshots(state: LogState) -> None:
-    """They do not have the paths that were tracked since."""
-    hooks, state.baseline = HookState.of(state), None
+    """Drop the remembered snapshots, which lack the paths that were tracked since."""
+    hooks = HookState.of(state)
+    state.baseline = None
     for call in hooks.calls:
         call.meanwhile = None
     hooks.save(state)
 
 
 def rescan_between_calls(workspace: "Workspace", log: LogTransaction, blame: bool) -> None:
-    """Between calls, scan in full. With `blame`, what the watcher has missed is the run's."""
-    state, watcher = log.state, workspace.watcher
+    """Scan in full while no call is open. With `blame`, what the watcher has missed is the run's."""
+    state = log.state
+    watcher = workspace.watcher
     if state.snapshot or state.lent or state.gate != "open" or not watcher:
         return
     with Blobs(workspace.run.home) as blobs:
-        watched_at, was_watching, roots = time.time_ns(), watcher.is_watching, workspace.covered(state)
+        watched_at = time.time_ns()
+        was_watching = watcher.is_watching
+        roots = workspace.covered(state)
         watched = watcher.capture(blobs, roots, workspace.progress).snapshot.save()
         found = capture(blobs, workspace.scope, roots) if was_watching else None
         if found and (changeset := Changeset.between(blobs, watched, found.snapshot)).changes:
             watcher.close()  # Or it would go on believing what it did.
             if blame:
                 workspace.journal_missed(log, changeset, found, watched_at)
-        state.baseline, state.label = found.snapshot.save() if found else watched, None
+        state.baseline = found.snapshot.save() if found else watched
+        state.label = None
         blobs.commit()
 
 
@@ -105,7 +114,9 @@ def are_database_changes_ambiguous(workspace: "Workspace", state: LogState) -> b
 
 
 def notice_lost_hooks(workspace: "Workspace", log: LogTransaction, changeset: Changeset) -> None:
-    """git ignores these files, so `git clean -x` takes them."""
+    """Warn if a call has removed the hooks from an agent's settings. git ignores these files, so `git clean -x` takes
+    them.
+    """
 
     def has_hooks(entry: Entry | None) -> bool:
         if entry is None or entry.kind != FILE:

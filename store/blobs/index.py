@@ -1,4 +1,7 @@
-"""Where each blob lies. The packs describe themselves, so a lost index is rebuilt from them."""
+"""The SQLite index of where each blob lies in the packs.
+
+The packs describe themselves, so a lost index is rebuilt from them.
+"""
 
 import os
 import sqlite3
@@ -32,11 +35,12 @@ _MOST_PARAMETERS = 900
 
 
 class BlobIndex:
-    """Not safe for threads: `Blobs` calls it under a lock."""
+    """Maps each blob's digest to its place in a pack. Not safe for threads: `Blobs` calls it under a lock."""
 
     def __init__(self, packs: Path, blocks_gc: bool = True) -> None:
-        """Only whoever keeps house is not `blocks_gc`."""
-        self._packs, self._path = packs, packs / "index.db"
+        """Open the index, rebuilding it if need be. Only `gc`, `verify` and `backup` turn `blocks_gc` off."""
+        self._packs = packs
+        self._path = packs / "index.db"
         with self._as_takeback_errors(), locked(packs / "index.lock"), ExitStack() as resources:
             if blocks_gc:
                 resources.callback(os.close, usage_lock.enter(packs))
@@ -57,8 +61,9 @@ class BlobIndex:
             return found
 
     def known(self, digests: Sequence[bytes], trusted: bool = True) -> dict[bytes, Location]:
-        """Those that are `trusted` need not be stored again."""
-        found, condition = {}, "NOT damaged AND" if trusted else ""
+        """Locate those of these blobs that are stored. Those that are `trusted` need not be stored again."""
+        found = {}
+        condition = "NOT damaged AND" if trusted else ""
         for start in range(0, len(digests), _MOST_PARAMETERS):
             with self._as_takeback_errors():
                 some = digests[start : start + _MOST_PARAMETERS]
@@ -84,11 +89,14 @@ class BlobIndex:
             return dict(self._db.execute("SELECT name, size FROM packs"))
 
     def used_sizes(self) -> dict[str, int]:
-        """How much of each pack the index points at."""
+        """Return how much of each pack the index points at."""
         return dict(self.ask(f"SELECT pack, sum(length + {RECORD_HEADER.size}) FROM blobs GROUP BY pack"))
 
     def epoch(self) -> int:
-        """Changes when damage is found or blobs are dropped, which tells caches not to rely on what was stored."""
+        """Return a number that changes when damage is found or blobs are dropped.
+
+        It tells caches not to rely on what was stored.
+        """
         for name, size in self.pack_sizes().items():
             if self._actual_size(name) < size:
                 with self._transaction():  # It may only have been emptied, and be in use again.
@@ -97,7 +105,7 @@ class BlobIndex:
             return int(self._db.execute("SELECT epoch FROM health").fetchone()[0])
 
     def rows(self, at_once: int, where: str = "1", values: tuple[object, ...] = ()) -> Iterator[list[Row]]:
-        """No lock is held between batches."""
+        """Yield the index's rows in batches. No lock is held between batches."""
         last = b""
         while True:
             with self._as_takeback_errors():
@@ -113,7 +121,7 @@ class BlobIndex:
             return self._db.execute(query).fetchall()
 
     def change(self, *statements: tuple[str, Iterable[tuple[object, ...]]]) -> None:
-        """All or nothing. Each statement runs once for each of its rows."""
+        """Run statements in one transaction, each once for each of its rows."""
         with self._transaction():
             for statement, rows in statements:
                 self._db.executemany(statement, rows)

@@ -1,4 +1,7 @@
-"""The files that blobs lie in. They describe themselves."""
+"""Read and append to packs, the files that hold blobs.
+
+Each blob has a header, so a pack can be read without the index.
+"""
 
 import mmap
 import os
@@ -37,13 +40,18 @@ class OpenPack:
             committed = sizes().get(name, 0)
             if committed < FULL_PACK and committed <= os.fstat(fd).st_size:
                 os.ftruncate(fd, committed)
-                self.name, self.size, self._fd, self._synced = name, committed, fd, committed
+                self.name = name
+                self.size = committed
+                self._fd = fd
+                self._synced = committed
                 return True
         os.close(fd)
         return False
 
     def append(self, frames: Mapping[bytes, bytes]) -> dict[bytes, Location]:
-        offset, parts, locations = self.size, [], {}
+        offset = self.size
+        parts = []
+        locations = {}
         for digest, frame in frames.items():
             parts += [RECORD_HEADER.pack(digest, len(frame)), frame]
             locations[digest] = (self.name, offset + RECORD_HEADER.size, len(frame))
@@ -69,7 +77,10 @@ class OpenPack:
 
 
 def records(pack: Path, size: int) -> Iterator[tuple[bytes, Location]]:
-    """In its first `size` bytes. A damaged header hides only its own record."""
+    """Yield the digest and location of each blob in a pack's first `size` bytes.
+
+    A damaged header hides only its own record.
+    """
     if size <= RECORD_HEADER.size:
         return
     with pack.open("rb") as file, mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as data:

@@ -1,4 +1,4 @@
-"""The blobs that a run or a step has stored, listed in its folder before anything else can refer to them.
+"""Pin the blobs that a run or a step has stored, by listing them in its folder before anything else can refer to them.
 
 So they are kept however their references are written, wherever those go, and however late they arrive.
 """
@@ -16,19 +16,19 @@ _LINE = re.compile(rb"([=>])([0-9a-f]{64})\n")
 
 
 def start(owner: Path) -> None:
-    """For a new run, all of whose processes claim what they store."""
+    """Begin the list of a new run, all of whose processes pin what they store."""
     _append(owner, _FROM_THE_START)
 
 
 def are_complete(owner: Path) -> bool:
-    """Not so for a run that release 0.2 started."""
+    """Whether the list has every blob that the run has stored. It does not for a run that release 0.2 started."""
     with suppress(FileNotFoundError), (owner / FILE_NAME).open("rb") as file:
         return file.readline() == _FROM_THE_START
     return False
 
 
 def add(owner: Path, digests: Mapping[bytes, bool]) -> None:
-    """Each comes with whether it may refer to others."""
+    """Pin blobs. Each digest comes with whether its blob may refer to others."""
     lines = (f"{'>' if refers else '='}{digest.hex()}\n" for digest, refers in digests.items())
     _append(owner, "".join(lines).encode())
 

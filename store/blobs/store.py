@@ -29,9 +29,11 @@ def digest_of(data: bytes) -> bytes:
 
 
 class Blobs:
-    """Safe for threads. What is put can be read at once, and is durable after `commit`.
+    """Reads and writes blobs, and is safe for threads.
 
-    `gc` waits for each one that is open, unless it is not `blocks_gc`, so keep one only for a piece of work.
+    What is put can be read at once, and is durable after `commit`.
+
+    `gc` waits for each one that is open, unless `blocks_gc` is off, so keep one only for a piece of work.
     """
 
     def __init__(self, home: Home, blocks_gc: bool = True) -> None:
@@ -61,7 +63,7 @@ class Blobs:
             return self._index.epoch()
 
     def count_damaged(self) -> int:
-        """Of those that have been found so: this reads nothing back."""
+        """Count the blobs that are already known to be damaged, without reading any."""
         self.epoch()
         with self._lock:
             return self._index.count_damaged()
@@ -99,14 +101,17 @@ class Blobs:
         raise Damaged(digest, what)
 
     def put(self, data: bytes, verify: bool = False) -> bytes:
-        """The home's owner claims it."""
+        """Store a blob, pin it for the home's owner, and return its digest."""
         digest = self.put_many([data], verify)[0]
         with self._lock:
             self._pins.setdefault(digest, False)
         return digest
 
     def put_many(self, contents: Sequence[bytes], verify: bool = False) -> list[bytes]:
-        """With `verify`, a copy that is already stored is read back, and stored anew if it is damaged."""
+        """Store blobs without pinning them.
+
+        With `verify`, a copy that is already stored is read back, and stored anew if it is damaged.
+        """
         digests = [digest_of(data) for data in contents]
         with self._lock:
             new = {d: data for d, data in zip(digests, contents, strict=True) if d not in self._pending}
@@ -122,14 +127,17 @@ class Blobs:
         return digests
 
     def put_json(self, value: object) -> str:
-        """The home's owner claims it, and all that it refers to."""
+        """Store a value as JSON, and pin it, with all that it refers to, for the home's owner."""
         digest = self.put(json.dumps(value, separators=(",", ":")).encode(), verify=True)
         with self._lock:
             self._pins[digest] = True
         return digest.hex()
 
     def stored(self, digests: Sequence[bytes], trusted: bool = False) -> dict[bytes, Location]:
-        """Those of them that the index has. One that is damaged, or about to be dropped, is not `trusted`."""
+        """Locate those of these blobs that the index has.
+
+        One that is damaged, or about to be dropped, is not `trusted`.
+        """
         with self._lock:
             return self._index.known(digests, trusted)
 
@@ -137,7 +145,10 @@ class Blobs:
         return json.loads(self.get(bytes.fromhex(ref)))
 
     def commit(self) -> None:
-        """Contents reach the disk before the index that points at them."""
+        """Make what was put durable, and write its pins.
+
+        Contents reach the disk before the index that points at them.
+        """
         with self._lock:
             if self._pack and self._pending:
                 self._pack.sync()

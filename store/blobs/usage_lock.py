@@ -1,4 +1,7 @@
-"""Who is using the blobs now. Whoever drops or moves some first waits for all who came before."""
+"""The shared lock that each user of the blobs holds.
+
+Whoever drops or moves blobs first waits for all who came before.
+"""
 
 import os
 import secrets
@@ -22,7 +25,7 @@ class Busy(TakebackError):
 
 
 def enter(packs: Path) -> int:
-    """Present until the descriptor is closed, or the process dies."""
+    """Take the usage lock. It is held until the descriptor is closed, or the process dies."""
     while True:
         try:
             fd = os.open(packs / _CURRENT, os.O_RDONLY | os.O_CREAT, 0o600)
@@ -37,7 +40,10 @@ def enter(packs: Path) -> int:
 
 
 def wait_for_earlier_users(packs: Path, timeout: float, other_locks: Iterable[Path] = ()) -> None:
-    """Those who come later are neither waited for nor held up."""
+    """Wait until all who hold the usage lock now have released it.
+
+    Those who come later are neither waited for nor held up.
+    """
     deadline = time.monotonic() + timeout
     with suppress(FileNotFoundError):
         (packs / _CURRENT).rename(packs / f"users-{secrets.token_hex(4)}.lock")
@@ -49,7 +55,7 @@ def wait_for_earlier_users(packs: Path, timeout: float, other_locks: Iterable[Pa
 
 @contextmanager
 def maintenance_lock(packs: Path, timeout: float) -> Iterator[None]:
-    """One gc, verify or backup at a time."""
+    """Hold the lock that admits one `gc`, `verify` or `backup` at a time."""
     fd = open_private(packs / "housekeeping.lock", os.O_RDWR)
     try:
         if not wait_until(lambda: try_lock(fd), timeout, _POLL):

@@ -1,4 +1,6 @@
-"""A copy of a home that is at work. Each part is copied before those that it refers to, so nothing in it dangles.
+"""Back up a home while it is in use, and unpack a backup.
+
+Each part is copied before those that it refers to, so nothing in it dangles.
 
 The lists of runs come first, then Temporal's database, the runs' folders, the index and the packs. So the copy is like
 a home whose worker has been away for a moment: its logs are a little ahead of its workflows.
@@ -74,7 +76,7 @@ class Backup:
         raise TakebackError("bad_backup", printable(reason))
 
     def unpack(self, target: Path, progress: Progress = no_progress) -> None:
-        """Each file is checked against its digest."""
+        """Copy the backup's files into a folder, checking each against its digest."""
         done = 0
         for entry in self._entries():
             path = target / entry["path"]
@@ -107,7 +109,7 @@ class Backup:
 
 
 def back_up(home: Home, folder: Path, timeout: float = 600) -> Backup:
-    """Into a folder that is new or empty."""
+    """Copy a home into a folder that is new or empty."""
     if is_within(os.path.realpath(folder), str(home.path)):
         raise TakebackError("bad_destination", printable(f"{folder} lies inside takeback's own home."))
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
@@ -132,14 +134,17 @@ def back_up(home: Home, folder: Path, timeout: float = 600) -> Backup:
 
 class _Copying:
     def __init__(self, home: Home, folder: Path, listing: int) -> None:
-        self._home, self._folder, self._listing = home, folder, listing
+        self._home = home
+        self._folder = folder
+        self._listing = listing
         self._size = self._began_ns = 0
 
     def copy_all(self) -> Backup:
         store = self._home.path / "store"
         for name in _FIRST:
             self._tree(f"store/{name}")
-        taken_at, self._began_ns = now(), time.time_ns()
+        taken_at = now()
+        self._began_ns = time.time_ns()
         if has_temporal := (self._home.path / DATABASE).exists():
             self._database()
         for record in self._home.path.glob(KEY_RECORDS):
@@ -150,7 +155,8 @@ class _Copying:
         self._packs()
         sync_file(self._listing)
         _sync_folders(self._folder)
-        runs, listing = len(names_in(self._folder / "store" / RUNS)), _digest_of(self._folder / LISTING)
+        runs = len(names_in(self._folder / "store" / RUNS))
+        listing = _digest_of(self._folder / LISTING)
         fields = {"taken_at": taken_at, "runs": runs, "size": self._size, "has_temporal": has_temporal}
         fields["machine"] = machine_id.fingerprint()
         write_json(self._folder / SUMMARY, {"format": FORMAT, **fields, "listing": listing})
@@ -170,9 +176,10 @@ class _Copying:
                 self._file(name, status)
 
     def _would_mislead(self, source: Path, status: os.stat_result) -> bool:
-        """A lease's deadline holds only here and now. A later revert's result is one that no workflow has asked for.
+        """Whether a file must be left out, because it would be wrong after a restore.
 
-        A later upload may have sent what the copy lacks.
+        A lease's deadline holds only here and now. A later revert's result is one that no workflow has asked for. A
+        later upload may have sent what the copy lacks.
         """
         is_later = 0 < self._began_ns <= status.st_mtime_ns
         if source.parent.name == "shared":
@@ -199,7 +206,7 @@ class _Copying:
         self._note_made(DATABASE)
 
     def _packs(self) -> None:
-        """Only gc shortens what the index has of a pack."""
+        """Copy the index, and as much of each pack as it knows of. Only gc shortens that part."""
         name = "store/packs/index.db"
         os.close(open_private(make_folder((self._folder / name).parent) / "index.db", os.O_WRONLY))
         with closing(BlobIndex(self._home.store_folder("packs"), blocks_gc=False)) as index:
@@ -228,8 +235,12 @@ class _Copying:
 def _copy(
     source: Path, target: Path, mode: int = 0o600, mtime: int | None = None, most: int | None = None
 ) -> tuple[int, str]:
-    """Up to the size that it has now, so that one that keeps growing still ends. Returns the size and the digest."""
-    hasher, copied = blake3(), 0
+    """Copy a file, and return the size and the digest.
+
+    It stops at the present size, so that it ends even if the file keeps growing.
+    """
+    hasher = blake3()
+    copied = 0
     with source.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         left = size if most is None else min(size, most)

@@ -1,4 +1,4 @@
-"""Garbage collection: which closed runs go, and the order of the work."""
+"""Garbage collection: choose the closed runs to drop, and free the blobs that nothing else needs."""
 
 import errno
 import math
@@ -58,14 +58,16 @@ class GarbageCollection:
         self._damaged: list[BlobOwner] = []
 
     def run(self, dry_run: bool = False) -> GcReport:
-        report, store = self._report, self.home.path / "store"
+        report = self._report
+        store = self.home.path / "store"
         with (
             usage_lock.maintenance_lock(self._packs, self.timeout),
             Blobs(self.home, blocks_gc=False) as blobs,
             closing(BlobIndex(self._packs, blocks_gc=False)) as index,
             Marks(blobs) as marks,
         ):
-            before, to_drop = size_of(store), self._choose(marks)
+            before = size_of(store)
+            to_drop = self._choose(marks)
             if dry_run:
                 unused = sum(pack.stat().st_size for pack in self._packs.glob("*.pack")) - marks.size
                 report.freed = sum(size_of(owner.folder) for owner in to_drop) + max(0, unused) * self._can_sweep()
@@ -83,8 +85,13 @@ class GarbageCollection:
         return report
 
     def _choose(self, marks: Marks) -> list[BlobOwner]:
-        """Marks what stays: all that is not known to be closed, and then the newest closed ones that fit."""
-        report, folders, to_drop = self._report, 0, []
+        """Mark what stays, and return what is to be dropped.
+
+        All that is not known to be closed stays, and then the newest closed runs that fit.
+        """
+        report = self._report
+        folders = 0
+        to_drop = []
         cap = math.inf if self.settings.max_size is None else self.settings.max_size
         oldest = -math.inf if self.settings.retention is None else time.time() - self.settings.retention
         for owner in owners(self.home):
@@ -129,7 +136,7 @@ class GarbageCollection:
             self._report.kept[state] += 1
 
     def _mark(self, marks: Marks, owner: BlobOwner) -> int:
-        """Unless its folder is as it was the last time. Returns the folder's size."""
+        """Mark an owner's blobs, unless its folder is as it was the last time. Returns the folder's size."""
         found = [(status.st_ino, status.st_ctime_ns, status.st_size) for status in statuses(owner.folder)]
         if self._marked_as.get(owner) != (state := hash(frozenset(found))):
             self._marked_as[owner] = state
@@ -159,7 +166,7 @@ class GarbageCollection:
         remove(trash)
 
     def _take_out(self, owner: BlobOwner, trash: Path) -> None:
-        """In one step, so that nobody sees half of it."""
+        """Move an owner's folder to the trash in one step, so that nobody sees half of it."""
         with cleaning(owner.run) if owner.kind == RUNS else nullcontext():
             if self._status(owner).state != "closed" and owner.run_id:  # A movable run has come back.
                 del self._closed[owner]

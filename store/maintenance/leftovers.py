@@ -1,4 +1,4 @@
-"""The small files that outlive the runs that they were about."""
+"""Remove the small files that outlive their runs: caches, locks, markers and indexes."""
 
 import os
 import re
@@ -83,7 +83,10 @@ def _caches_of(remaining: list[BlobOwner]) -> set[str]:
 
 
 def _remove_if(path: Path, is_over: Callable[[Any], bool], after: float) -> None:
-    """Its writers take no lock, so one that is replaced at this very moment is put back."""
+    """Remove an old record that is no longer needed.
+
+    Its writers take no lock, so one that is replaced at this very moment is put back.
+    """
     if is_abandoned(path, after) and ((value := read_hint(path)) is None or is_over(value)):
         aside = path.with_name(f".{path.name}.dropped")
         with suppress(FileNotFoundError):

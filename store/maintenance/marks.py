@@ -1,4 +1,7 @@
-"""The blobs that are needed, kept in a scratch database so that memory does not grow with the store."""
+"""The mark phase of `gc`: the set of blobs that are needed.
+
+It is kept in a scratch database, so that memory does not grow with the store.
+"""
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -38,7 +41,7 @@ class Marks:
             raise TakebackError("io_error", f"A scratch file failed: {error}. Set TMPDIR to a disk with room.")
 
     def add(self, roots: Iterable[bytes]) -> bool:
-        """Whether they are all there, and all that lies below them could be told."""
+        """Mark these blobs and all below them. Returns whether all are there, and could be read."""
         unreadable: list[bytes] = []
         missing = len(self.missing)
         for _ in reachability.walk(self._blobs, roots, self, unreadable.append):
@@ -47,18 +50,20 @@ class Marks:
         return not unreadable and len(self.missing) == missing
 
     def forget_visits(self) -> None:
-        """The marks stay, but the next walk looks below each again."""
+        """Make the next walk look below each marked blob again. The marks stay."""
         self._db.execute("UPDATE marks SET parts = ?", (_MARKED,))
         self._recent = {}
 
     @contextmanager
     def trial(self) -> Iterator[Callable[[], None]]:
-        """What it yields takes back the marks made since."""
-        size, missing = self.size, len(self.missing)
+        """Yield a function that removes the marks made since."""
+        size = self.size
+        missing = len(self.missing)
 
         def roll_back() -> None:
             self._db.execute("ROLLBACK TO trial")
-            self._recent, self.size = {}, size
+            self._recent = {}
+            self.size = size
             del self.missing[missing:]
 
         self._db.execute("SAVEPOINT trial")
@@ -91,7 +96,8 @@ class Marks:
         return True
 
     def _count_sizes(self) -> None:
-        new, self._new = self._new, []
+        new = self._new
+        self._new = []
         stored = self._blobs.stored(new)
         self.size += sum(RECORD_HEADER.size + length for _, _, length in stored.values())
         self.missing += [digest for digest in new if digest not in stored]

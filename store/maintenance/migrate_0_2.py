@@ -1,4 +1,4 @@
-"""Release 0.2 named a run's sealed segments only in its workflow. They are told by their contents, and claimed."""
+"""Pin the archived journal segments of runs from release 0.2, which named them only in their workflows."""
 
 import json
 import re
@@ -15,7 +15,10 @@ _TIME = re.compile(rb'"at":"([^"]+)"')
 
 
 def pin_among(blobs: Blobs, digests: Iterable[bytes], runs: Sequence[BlobOwner]) -> None:
-    """An event names its run. An action or a checkpoint has the time of an entry in its run's log."""
+    """Find segments among these blobs by their contents, and pin each for its run.
+
+    An event names its run. An action or a checkpoint has the time of an entry in its run's log.
+    """
     by_run_id: dict[str | None, list[bytes]] = defaultdict(list)
     by_time: dict[bytes, list[bytes]] = defaultdict(list)
     for digest in digests if runs else ():

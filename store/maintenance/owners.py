@@ -1,4 +1,4 @@
-"""The folders on whose behalf blobs are kept, and what the store alone can tell of each."""
+"""The owners of blobs, which are the folders of runs and steps, and what the store alone can tell of each."""
 
 import os
 import re
@@ -47,7 +47,7 @@ class BlobOwner:
 
     @property
     def run_id(self) -> str | None:
-        """None for a step, and where the spec is missing or damaged."""
+        """The run's id. None for a step, and where the spec is missing or damaged."""
         with suppress(TakebackError, TypeError, KeyError):
             return self.run.spec.run_id if self.kind == RUNS else None
         return None
@@ -65,7 +65,7 @@ class BlobOwner:
 
     @property
     def is_listed(self) -> bool:
-        """A run is, from when it has started."""
+        """Whether its workspace's list of runs has it, as it does from when the run has started."""
         with suppress(TakebackError):
             return any(run.key == self.key for run in runs_around(self.home, self.run.spec.workspace))
         return True
@@ -74,7 +74,7 @@ class BlobOwner:
         return RunLog(self.folder / "log").state()
 
     def status(self) -> OwnerStatus:
-        """Without Temporal. It is `unknown` for nearly all that are open."""
+        """Tell whether it is open or closed, without Temporal. That is `unknown` for nearly all that are open."""
         if self.is_at_work:
             return OPEN
         if (since := closed_at(self.folder)) is not None:
@@ -93,7 +93,10 @@ class BlobOwner:
 
 
 def owners(home: Home) -> Iterator[BlobOwner]:
-    """Each kind is listed when its turn comes, so that a run is not missed as it arrives."""
+    """Yield every owner in a home.
+
+    Each kind is listed when its turn comes, so that a run is not missed while it is adopted.
+    """
     for kind in (ADOPTING, RUNS, STEPS):
         for key in names_in(home.path / "store" / kind):
             if re.fullmatch(KEY, key):
@@ -107,7 +110,7 @@ def names_in(folder: Path) -> list[str]:
 
 
 def statuses(path: Path) -> Iterator[os.stat_result]:
-    """Of a file, or of a folder and all in it."""
+    """Yield the `lstat` of a file, or of a folder and all in it."""
     with suppress(FileNotFoundError):
         yield path.lstat()
     for folder, subfolders, files in os.walk(path):

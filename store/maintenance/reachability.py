@@ -1,4 +1,4 @@
-"""Which blobs a run or a step needs. In doubt, it needs one."""
+"""Find the blobs that a run or a step needs. In doubt, a blob counts as needed."""
 
 import json
 import os
@@ -27,7 +27,7 @@ class Ref(bytes):
 
 
 class Leaf(Ref):
-    """It refers to nothing, so it need not be read."""
+    """The digest of a blob that refers to nothing, and so need not be read."""
 
 
 class _Tree(Ref):
@@ -40,7 +40,10 @@ class _Chunks(Ref):
 
 class Visited(Protocol):
     def is_first(self, digest: bytes) -> bool:
-        """Notes the visit. One blob can play two parts, such as a file's and a tree's, and each counts apart."""
+        """Note a visit, and return whether it is the first.
+
+        One blob can play two parts, such as a file's and a tree's, and each counts apart.
+        """
 
 
 def part_of(digest: bytes) -> int:
@@ -48,7 +51,10 @@ def part_of(digest: bytes) -> int:
 
 
 def roots_of(source: Path | bytes) -> Iterator[bytes]:
-    """What a run's or a step's folder names, or one file in it, or some whole lines of one. With repeats."""
+    """Yield the digests that a run's or a step's folder names, or one file in it, or some whole lines of one.
+
+    Some may repeat.
+    """
     if isinstance(source, bytes):
         yield from reference_scan.in_text(source)
     elif source.name == pins.FILE_NAME:
@@ -71,7 +77,7 @@ def pinned_in(lines: Iterable[bytes]) -> Iterator[Ref]:
 def walk(
     blobs: Blobs, roots: Iterable[bytes], visited: Visited, on_damage: Callable[[bytes], object] | None = None
 ) -> Iterator[bytes]:
-    """Each blob at or below the roots, after all that lie below it, and once for each part that it plays.
+    """Yield each blob at or below the roots, after all that lie below it, and once for each part that it plays.
 
     What has been visited is passed over with all below it. Without `on_damage`, it raises `Damaged` where it cannot
     tell what lies below.
@@ -100,7 +106,10 @@ def walk(
 
 
 def children(blobs: Blobs, digest: bytes) -> list[tuple[str, bytes]]:
-    """Each with its name in a tree, or its whole path in a snapshot or a changeset, or nothing."""
+    """List the blobs that one refers to.
+
+    Each has its name in a tree, or its whole path in a snapshot or a changeset, or nothing.
+    """
     if isinstance(digest, Leaf):
         return []
     data = blobs.get(bytes(digest))
@@ -131,7 +140,7 @@ def _without_false_guesses(blobs: Blobs, digests: Iterable[bytes]) -> Iterator[b
 
 
 def _of_json(data: bytes) -> list[tuple[str, bytes]]:
-    """Raises unless it is a snapshot or a changeset."""
+    """List the children of a snapshot or a changeset. Raises for anything else."""
     if not data.startswith((b'{"/', b'{"before":')):
         raise ValueError
     fields: dict[str, Any] = json.loads(data)

@@ -1,4 +1,4 @@
-"""Finding whatever could be a blob's name in bytes of any form. A false find costs only a look in the index."""
+"""Find whatever could be a blob's digest in bytes of any form. A false find costs only a look in the index."""
 
 import re
 from base64 import b64decode
@@ -17,7 +17,7 @@ _HEX = re.compile(rb"[0-9a-fA-F]{64,}")
 
 
 def in_text(data: bytes) -> Iterator[bytes]:
-    """In hex or base64, alone or joined."""
+    """Yield possible digests that are written in hex or base64, alone or joined."""
     for word in dict.fromkeys(_WORD.findall(b" " + data.translate(_ONLY_LETTERS))):
         for digits in _HEX.findall(word):
             # A prefix or a suffix may look like hex too.
@@ -41,7 +41,7 @@ def in_file(path: Path) -> Iterator[bytes]:
 
 
 def joined(data: bytes) -> list[bytes]:
-    """Nothing, unless it could be digests and no more."""
+    """Split bytes into digests, if their length allows that."""
     if len(data) % DIGEST_SIZE:
         return []
     return [data[start : start + DIGEST_SIZE] for start in range(0, len(data), DIGEST_SIZE)]

@@ -1,4 +1,6 @@
-"""Dropping blobs and giving their room back, beside writers and readers. It may be cut off at any point.
+"""The sweep phase of `gc`: drop unmarked blobs and compact the packs, beside writers and readers.
+
+It may be cut off at any point.
 
 1. `condemn` what is not marked. From then on a writer stores such a blob anew, and no cache vouches for it.
 2. Wait for all who came before. Each has by then written down what it relied on.
@@ -28,7 +30,7 @@ _RESIZE = "INSERT OR REPLACE INTO packs VALUES (?, ?)"
 
 
 def condemn(index: BlobIndex, marks: Marks) -> bool:
-    """Whether any is condemned."""
+    """Flag the blobs that are not marked, and return whether any is flagged."""
     found = False
     for rows in index.rows(_ROWS_AT_ONCE):
         needed = marks.among([row[0] for row in rows])
@@ -41,7 +43,7 @@ def condemn(index: BlobIndex, marks: Marks) -> bool:
 
 
 def condemned(index: BlobIndex, marks: Marks) -> Iterator[tuple[list[bytes], list[bytes]]]:
-    """In batches: those that have been marked since, and the others."""
+    """Yield the condemned blobs in batches: those that have been marked since, and the others."""
     for rows in index.rows(_ROWS_AT_ONCE, f"damaged & {CONDEMNED}"):
         needed = marks.among([row[0] for row in rows])
         yield list(needed), [row[0] for row in rows if row[0] not in needed]
@@ -57,7 +59,8 @@ def drop(index: BlobIndex, marks: Marks) -> int:
 
 def compact(index: BlobIndex, packs: Path, slack: float, wait_for_earlier_users: Callable[[], None]) -> None:
     """Empty each pack of which more than the share `slack` is unused. The emptiest go first, which need least room."""
-    used, sizes = index.used_sizes(), index.pack_sizes()
+    used = index.used_sizes()
+    sizes = index.pack_sizes()
     actual = {pack.name: pack.stat().st_size for pack in packs.glob("*.pack")}
     due = {name for name, size in actual.items() if size - used.get(name, 0) > size * slack}
     for name in sorted(due, key=lambda name: used.get(name, 0)):
@@ -84,7 +87,10 @@ def in_pack_order(index: BlobIndex, where: str = "1", values: tuple[object, ...]
 
 
 def _move_out(index: BlobIndex, packs: Path, name: str, fd: int, avoid: Container[str]) -> bool:
-    """Whether nothing is left. Where the pack and the index disagree, both stay as they are, to be mended."""
+    """Copy a pack's blobs to other packs, and return whether none is left.
+
+    Where the pack and the index disagree, both stay as they are, to be mended.
+    """
     batch: list[tuple[Row, bytes]] = []
     size, is_whole = 0, True
     for row in in_pack_order(index, "pack = ?", (name,)):

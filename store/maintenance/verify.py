@@ -1,4 +1,4 @@
-"""Reading the whole store back, to name what is damaged or missing and whose it is."""
+"""Read the whole store back, and report what is damaged or missing and whose it is."""
 
 import os
 import re
@@ -59,7 +59,8 @@ class VerifyReport:
 
 
 def verify(home: Home, progress: Progress = no_progress, timeout: float = 30) -> VerifyReport:
-    packs, found = home.store_folder("packs"), VerifyReport()
+    packs = home.store_folder("packs")
+    found = VerifyReport()
     with usage_lock.maintenance_lock(packs, timeout):
         if mended := _mend_index(packs, timeout):
             found.mended.append(mended)
@@ -103,7 +104,8 @@ def _mend_index(packs: Path, timeout: float) -> str | None:
 
 
 def _read_back(blobs: Blobs, index: BlobIndex, found: VerifyReport, progress: Progress) -> None:
-    total, sound = sum(index.used_sizes().values()), []
+    total = sum(index.used_sizes().values())
+    sound = []
     for digest, pack, offset, length, bits in in_pack_order(index):
         try:
             blobs.read_at(digest, (pack, offset, length))
@@ -124,7 +126,10 @@ def _read_back(blobs: Blobs, index: BlobIndex, found: VerifyReport, progress: Pr
 
 
 def _salvage(blobs: Blobs, index: BlobIndex, found: VerifyReport) -> bool:
-    """The fault may be the index's, or there may be a second copy."""
+    """Search the packs for the lost blobs, and return whether any was found.
+
+    The fault may be the index's, or there may be a second copy.
+    """
     good = {}
     for name, size in index.pack_sizes().items() if found.lost else ():
         with suppress(FileNotFoundError):
@@ -156,7 +161,8 @@ def _check_owners(home: Home, marks: Marks, found: VerifyReport) -> Iterator[tup
 
 
 def _gaps(run: BlobOwner, damage: OwnerDamage) -> list[str]:
-    spec, log = run.folder / "spec.json", run.folder / "log"
+    spec = run.folder / "spec.json"
+    log = run.folder / "log"
     if damage.run_id:
         return [f"{log} is missing."] if not log.exists() and run.is_listed else []
     if spec.exists():
@@ -165,8 +171,13 @@ def _gaps(run: BlobOwner, damage: OwnerDamage) -> list[str]:
 
 
 def _roots(owner: BlobOwner, problems: list[str]) -> Iterator[bytes]:
-    """What the log's own fields name must be there. The rest are guesses."""
-    path, damaged, last = owner.folder / "log", [], 0
+    """Yield the digests that an owner names, and note damage to its log.
+
+    What the log's own fields name must be there. The rest are guesses.
+    """
+    path = owner.folder / "log"
+    damaged = []
+    last = 0
     with suppress(FileNotFoundError), path.open("rb") as log:
         for number, line in enumerate(log, 1):
             if not line.endswith(b"\n"):
@@ -208,7 +219,10 @@ def _unreadable(paths: Iterable[Path]) -> list[str]:
 
 
 def _trace(blobs: Blobs, found: VerifyReport, damages: dict[BlobOwner, OwnerDamage]) -> None:
-    """From the lost blobs up to whoever refers to them. A walk yields a blob after all that lie below it."""
+    """Find the owners and the paths that need each lost blob.
+
+    It relies on a walk yielding a blob after all that lie below it.
+    """
     below: dict[bytes, set[tuple[str, bytes]]] = {digest: {("", digest)} for digest in found.lost}
     with Marks(blobs) as marks:
         for owner, damage in damages.items():

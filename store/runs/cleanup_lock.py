@@ -1,4 +1,4 @@
-"""Telling others that a run is being closed or collected. The mark lapses with the process that holds it."""
+"""The lock that tells others that a run is being closed or collected. It lapses with the process that holds it."""
 
 import os
 from collections.abc import Iterator
@@ -29,7 +29,10 @@ def is_being_cleaned(run: StoredRun) -> bool:
 
 
 def refuse_if_cleaning(run: StoredRun, run_id: str | None = None) -> None:
-    """Or if it has been deleted. Its `run_id` is needed unless its spec has been read before."""
+    """Raise if the run is being cleaned up, or has been deleted.
+
+    Its `run_id` is needed unless its spec has been read before.
+    """
     if is_being_cleaned(run):
         raise in_progress(run_id or run.spec.run_id)
     _refuse_if_deleted(run, run_id)

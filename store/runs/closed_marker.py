@@ -1,4 +1,4 @@
-"""The mark of a run or a step that has closed for good. Its mtime is when."""
+"""The marker file of a run or a step that has closed for good. Its mtime is the time of the close."""
 
 import os
 from contextlib import suppress

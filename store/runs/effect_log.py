@@ -1,4 +1,7 @@
-"""Effects outside the workspace, as a log holds them. Their contents stay here, and never reach the history."""
+"""Write and read a log's entries for effects outside the workspace.
+
+Their contents stay in the log, and never reach the history.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -35,17 +38,17 @@ class StoredEffect:
 
     @property
     def is_unrecorded(self) -> bool:
-        """It stands for a database's changes that are not known."""
+        """Whether it stands for a database's changes that are not known."""
         return self.kind.startswith("sql.unrecorded")
 
     def ended(self, outcome: str) -> "StoredEffect":
-        """As `replace` would, at a tenth of its cost."""
+        """Return a copy with this outcome, at a tenth of the cost of `replace`."""
         same = object.__new__(StoredEffect)
         vars(same).update(vars(self), outcome=outcome)
         return same
 
     def public(self) -> "StoredEffect":
-        """As the log, the history and viewers may know it."""
+        """Return what the log, the history and viewers may know of it."""
         if not self.found or self.data is None:
             return self
         part = "schema" if self.alters_schema else "data"
@@ -55,7 +58,7 @@ class StoredEffect:
         return replace(self, data=None, summary=summary, irreversible=self.irreversible and why)
 
     def reference(self) -> dict[str, Any]:
-        """In the shape of `contract.journal.Effect`."""
+        """Return the reference that the journal holds, in the shape of the contract's `EffectRef`."""
         shown = self.public()
         fields: dict[str, Any] = {
             "ref": self.ref,
@@ -70,7 +73,7 @@ class StoredEffect:
 
 
 def base_kind(kind: str) -> str:
-    """What an action shows, and `--kind` selects by: `sql` for `sql.postgres`."""
+    """Return the kind that an action shows, and `--kind` selects by: `sql` for `sql.postgres`."""
     return kind.partition(".")[0]
 
 
@@ -79,18 +82,19 @@ def is_outside(ref: str) -> bool:
 
 
 def unlogged(id: str, key: str, fields: dict[str, Any]) -> StoredEffect:
-    """For a preview."""
+    """Make an effect that no log holds, for a preview."""
     return StoredEffect(id=id, ref=f"{LOG_REF}:{id}", key=key, outcome="ok", **fields)
 
 
 def begin(log: LogTransaction, label: str, key: str, fields: dict[str, Any]) -> StoredEffect:
-    """It may lie within the open action."""
+    """Begin an action for an effect. It may lie within the open action."""
     state = log.state
     state.actions += 1
     id = f"a{state.actions}"
     stored = StoredEffect(id=id, ref=f"{LOG_REF}{log.offset}:{id}", key=key, **fields)
     state.effects = {**(state.effects or {}), stored.ref: own_id()}
-    kind, reversible = base_kind(stored.kind), stored.irreversible is None
+    kind = base_kind(stored.kind)
+    reversible = stored.irreversible is None
     call = state.action if state.action and kind == "command" else id
     log.add(
         "began", id=id, label=label, kind=kind, reversible=reversible, effect=stored.reference(), at=now(), call=call
@@ -100,7 +104,10 @@ def begin(log: LogTransaction, label: str, key: str, fields: dict[str, Any]) -> 
 
 
 def add_part(log: LogTransaction, stored: StoredEffect) -> StoredEffect:
-    """It begins no action: the journal gives it to a part of one that it splits."""
+    """Log an effect that is part of an action.
+
+    It begins no action: the journal gives it to a part of one that it splits.
+    """
     part = replace(stored, id=stored.key, ref=f"{LOG_REF}{log.offset}:{stored.key}", outcome="ok")
     revise(log, part)
     return part
@@ -129,14 +136,14 @@ def end(log: LogTransaction, stored: StoredEffect, audited: bool = False) -> Non
 
 
 def end_orphans(run_log: RunLog, log: LogTransaction) -> None:
-    """An effect whose process died in the middle of it has an unknown outcome."""
+    """End each effect whose process has died, with an unknown outcome."""
     for ref, owner in (log.state.effects or {}).items():
         if not is_alive(owner):
             end(log, replace(load(run_log, ref), outcome="unknown"))
 
 
 def load(run_log: RunLog, ref: str) -> StoredEffect:
-    """As it was last stored."""
+    """Load an effect as it was last stored."""
     found = None
     for stored in _versions(run_log, int(ref.split(":")[1])):
         found = stored if stored.ref == ref else found
@@ -148,7 +155,7 @@ def load(run_log: RunLog, ref: str) -> StoredEffect:
 
 
 def load_all(run_log: RunLog) -> list[StoredEffect]:
-    """Oldest first."""
+    """Load every effect, oldest first."""
     return list({stored.ref: stored for stored in _versions(run_log, 0)}.values())
 
 

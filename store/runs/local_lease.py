@@ -1,4 +1,4 @@
-"""What this machine knows of its hold on a movable run. It needs no network, so any of the run's processes can ask."""
+"""This machine's copy of a movable run's lease. Reading it needs no network, so any of the run's processes can."""
 
 import sys
 import time
@@ -41,11 +41,12 @@ class LocalLease:
         self.folder = run_folder / "shared"
         self.reverting = self.folder / "reverting"
         """While it exists, the records of reverts may be ahead of the uploaded files."""
-        self.progress, self._restored = self.folder / PROGRESS, self.folder / "restored.json"
+        self.progress = self.folder / PROGRESS
+        self._restored = self.folder / "restored.json"
 
     @property
     def terms(self) -> LeaseTerms | None:
-        """None for a run that is not movable."""
+        """The terms of the lease, or None for a run that is not movable."""
         fields = read_json(self.folder / "terms.json")
         return LeaseTerms(**fields) if fields else None
 
@@ -54,14 +55,17 @@ class LocalLease:
 
     @property
     def uploaded(self) -> int:
-        """The shared store has at least this much of the log."""
+        """How many bytes of the log the shared store has, at least."""
         return int(read_hint(self.folder / "uploaded") or 0)
 
     def note_uploaded(self, offset: int) -> None:
         write_json(self.folder / "uploaded", offset, durable=False)
 
     def note_restored(self) -> None:
-        """A revert or a delivery leaves the log as it is, so its length does not tell that a backup is out of date."""
+        """Note that this copy comes from a backup.
+
+        A revert or a delivery leaves the log as it is, so its length does not tell that a backup is out of date.
+        """
         write_json(self._restored, {"part": (read_hint(self.progress) or {}).get("part")})
 
     def has_missed(self, newest_part: str | None) -> bool:
@@ -79,15 +83,16 @@ class LocalLease:
             self._deadline(renewer).unlink()
 
     def has_lapsed(self, renewer: str) -> bool:
-        """Then nothing of that guard's launch may live."""
+        """Whether the lease that this process renews has run out. Then nothing of its launch may live."""
         until = read_hint(self._deadline(renewer))
         return not is_alive(renewer) or (until is not None and clock() > until)
 
     def await_upload(self, offset: int, renewer: str) -> None:
-        """Returns once the shared store has the log up to here, under a lease that still holds."""
+        """Wait until the shared store has the log up to here, under a lease that still holds."""
         started = time.monotonic()
         while not self.has_lapsed(renewer):
-            is_held, waited = self._deadline(renewer).exists(), time.monotonic() - started
+            is_held = self._deadline(renewer).exists()
+            waited = time.monotonic() - started
             if is_held and self.uploaded >= offset:
                 return
             if not is_held and waited > FIRST_RENEWAL_TIMEOUT:

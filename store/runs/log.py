@@ -1,7 +1,7 @@
 """A run's log. Everything that happens outside workflow code is appended and synced here first.
 
-Each line is one numbered batch of entries, with the recorder's state after it. So a batch is all or
-nothing, and appending costs the same however long the log is.
+Each line is one numbered batch of entries, with the `LogState` after it under the stored key `head`. So a batch is all
+or nothing, and appending costs the same however long the log is.
 """
 
 import json
@@ -107,11 +107,15 @@ def now() -> str:
 
 
 class LogTransaction:
-    """Changes to the head and new entries, which `commit` appends as one batch."""
+    """Changes to the log's state and new entries, which `commit` appends as one batch."""
 
     def __init__(self, path: Path, fd: int, last: tuple[int, str] | None = None) -> None:
-        """With this process's `last` batch, a log that has not grown since need not be read."""
-        self._path, self._fd = path, fd
+        """Begin a transaction on a log that is open and locked.
+
+        With this process's `last` batch, a log that has not grown since need not be read.
+        """
+        self._path = path
+        self._fd = fd
         if last and os.lseek(fd, 0, os.SEEK_END) == last[0]:
             (self._end, self._committed), self.state = last, LogState(**json.loads(last[1]))
         else:
@@ -150,7 +154,7 @@ class LogTransaction:
                 entry.update(fields)
 
     def note_action(self, label: str, kind: str, tool: str, outcome: str) -> None:
-        """One that only read. It may lie within the open one."""
+        """Add a whole action that only read. It may lie within the open one."""
         still_open = self.state.action
         self.begin_action(label, kind, tool)
         self.end_action(outcome, None)
@@ -180,13 +184,17 @@ class LogTransaction:
         if self._end == 0:
             sync_folder(self._path.parent)
         self._end += len(line)
-        written, self.entries = self.entries, []
+        written = self.entries
+        self.entries = []
         if self.state.guard and self.state.phase == "running" and any(map(_announces, written)):
             LocalLease(self._path.parent).await_upload(self._end, self.state.guard)
 
 
 class _TransactionContext:
-    """A class, because a generator's overhead would show in each journaled write."""
+    """Locks the log for one transaction.
+
+    It is a class, because a generator's overhead would show in each journaled write.
+    """
 
     def __init__(self, run_log: "RunLog") -> None:
         self._run_log = run_log
@@ -211,16 +219,21 @@ class _TransactionContext:
 
 
 class RunLog:
+    """Reads a run's log, and opens transactions on it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._last: tuple[int, str] | None = None
 
     def transaction(self) -> "AbstractContextManager[LogTransaction, None]":
-        """Exclusive among all the run's processes. It commits at the end, unless there was an error."""
+        """Open a transaction, which is exclusive among all the run's processes.
+
+        It commits at the end, unless there was an error.
+        """
         return _TransactionContext(self)
 
     def databases(self) -> list[dict[str, Any]]:
-        """Of the head. Each tracked transaction asks, and most often there are none."""
+        """Return the state's databases, quickly. Each tracked transaction asks, and most often there are none."""
         last = self._last
         try:
             if last and '"databases":' not in last[1] and os.stat(self.path).st_size == last[0]:
@@ -247,7 +260,7 @@ class RunLog:
         return self.path.stat().st_size > offset and bool(self.read(offset))
 
     def read(self, offset: int) -> list[dict[str, Any]]:
-        """The next batches from an offset, in the shape of `contract.reports.Batch`."""
+        """Read the next batches from an offset, in the shape of the contract's `Batch`."""
         batches: list[dict[str, Any]] = []
         with self.path.open("rb") as file:
             file.seek(offset)
@@ -263,7 +276,7 @@ class RunLog:
         return batches
 
     def backwards(self) -> Iterator[dict[str, Any]]:
-        """Each whole batch, as `{entries, head}`, newest first."""
+        """Yield each whole batch, as `{entries, head}`, newest first."""
         if not self.state().batch:
             return
         with self.path.open("rb") as file:
@@ -285,7 +298,7 @@ class RunLog:
 
 
 def _announces(entry: dict[str, Any]) -> bool:
-    """Something that is about to happen, and that the next machine must know of."""
+    """Whether an entry tells of something that is about to happen, and that the next machine must know of."""
     return entry["type"] in ("began", "joined", "launched") or entry.get("outcome") == "running"
 
 
@@ -297,8 +310,9 @@ def parse_line(path: Path, line: bytes) -> Any:
 
 
 def _last_batch(path: Path, fd: int) -> tuple[int, LogState]:
-    """Where the last whole line ends, and its head."""
-    size, window = os.fstat(fd).st_size, 8192
+    """Return where the last whole line ends, and the state in it."""
+    size = os.fstat(fd).st_size
+    window = 8192
     while True:
         start = max(0, size - window)
         lines = os.pread(fd, size - start, start).split(b"\n")

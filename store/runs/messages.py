@@ -17,7 +17,7 @@ class MessageTexts:
         return ref
 
     def read(self, ref: str) -> str | None:
-        """None if the text is gone or damaged."""
+        """Return a text, or None if it is gone or damaged."""
         text = read_hint(self._path(ref))
         return text if isinstance(text, str) else None
 

@@ -1,4 +1,4 @@
-"""Marks that a restore leaves on what may have happened since the backup, so that it is not done twice."""
+"""Marker files that a restore leaves on what may have happened since the backup, so that it is not done twice."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ _MARK, _FROM_BACKUP, _OTHER_MACHINE = "restored", "from-backup", "other-machine"
 
 
 def mark(folder: Path) -> None:
-    """A run's next launch, or an effect."""
+    """Mark a run's next launch, or an effect, as one that may have happened since the backup."""
     write_file(folder / _MARK, b"")
 
 
@@ -30,7 +30,10 @@ def clear(folder: Path) -> None:
 
 
 def note_from_backup(run_folder: Path) -> None:
-    """For good: its workflow, on a cluster that was not restored with it, may know of more moves."""
+    """Mark a run for good as restored.
+
+    Its workflow, on a cluster that was not restored with it, may know of more reverts.
+    """
     write_file(run_folder / _FROM_BACKUP, b"")
 
 

@@ -21,7 +21,7 @@ _RESET = "reset"
 
 
 def read(run_folder: Path) -> dict[str, Any] | None:
-    """The `setup` of a run whose workflow has not run yet, or else a `contract.revival.SavedRun`."""
+    """Read the copy: the `setup` of a run whose workflow has not run yet, or else the contract's `SavedRun`."""
     saved: dict[str, Any] | None = read_hint(run_folder / FILE_NAME)
     return saved
 
@@ -65,7 +65,7 @@ def discard(run_folder: Path) -> None:
 
 
 def note_reset(run_folder: Path, execution: str) -> None:
-    """Temporal's reset has made the execution with this run id, which knows less than the saved state."""
+    """Note that Temporal's reset has made the execution with this run id, which knows less than the saved state."""
     write_json(run_folder / _RESET, execution, durable=False)
 
 

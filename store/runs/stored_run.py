@@ -51,7 +51,7 @@ class AgentJob:
 
 @dataclass(frozen=True)
 class RunSpec:
-    """What stays out of the history: the command itself, and its environment."""
+    """How a run was started, which stays out of the history: its command, its environment and its settings."""
 
     run_id: str
     label: str
@@ -78,12 +78,15 @@ class RunSpec:
 
 
 class StoredRun:
+    """One run's folder in the store, with its spec and its log."""
+
     def __init__(self, home: Home, key: str, folder: Path | None = None) -> None:
-        """A `folder` is given for one that is still arriving."""
+        """Refer to the run with this key. A `folder` is given for one that is still being downloaded."""
         if not re.fullmatch(KEY, key):
             raise TakebackError("unknown_run", f"{key!r} is not the key of a run.")
         self.folder = folder or home.store_folder("runs") / key
-        self.home, self.key = home.on_behalf_of(self.folder), key
+        self.home = home.on_behalf_of(self.folder)
+        self.key = key
         self.log = RunLog(self.folder / "log")
         self.output = self.folder / "output"
         self.transcript = self.folder / "transcript"
@@ -118,7 +121,7 @@ class StoredRun:
 
     @property
     def unstarted(self) -> Path:
-        """It exists while the run waits for its workflow to be started."""
+        """The file that exists while the run waits for its workflow to be started."""
         return self.folder / "unstarted.json"
 
     @property
@@ -127,7 +130,7 @@ class StoredRun:
 
     @property
     def is_superseded(self) -> bool:
-        """Its id has been used again, so in Temporal it now means another run."""
+        """Whether its id has been used again, so that in Temporal it now means another run."""
         return read_json(self._id_marker) not in (None, self.key)
 
     def lock(self, purpose: str) -> PathLock:
@@ -165,13 +168,16 @@ class StoredRun:
 
 
 def runs_of(home: Home, workspace: str) -> Iterator[StoredRun]:
-    """Newest first."""
+    """Yield a workspace's runs, newest first."""
     runs = (StoredRun(home, key) for key in reversed(read_json(_index(home, workspace)) or []))
     return (run for run in runs if run.folder.exists())
 
 
 def runs_around(home: Home, folder: str, any_worktree: bool = False) -> Iterator[StoredRun]:
-    """The runs of the nearest workspace at or above a folder, newest first. Not those of an outer checkout."""
+    """Yield the runs of the nearest workspace at or above a folder, newest first.
+
+    Those of an outer checkout do not count.
+    """
     for workspace in map(str, (Path(folder), *Path(folder).parents)):
         if newest := next(existing := runs_of(home, workspace), None):
             if any_worktree or not is_in_nested_worktree(folder, workspace):
@@ -181,13 +187,16 @@ def runs_around(home: Home, folder: str, any_worktree: bool = False) -> Iterator
 
 
 def newest_called(home: Home, run_id: str) -> StoredRun | None:
-    """Its folder may have been deleted."""
+    """Find the newest run with this id. Its folder may have been deleted."""
     key = read_json(home.store_folder("ids") / _file_name(run_id))
     return StoredRun(home, key) if key else None
 
 
 def open_attached_runs(home: Home) -> list[StoredRun]:
-    """One that is gone or damaged records nothing, and must not hold up every other run of the home."""
+    """List the attached runs that are open.
+
+    One that is gone or damaged records nothing, and must not hold up every other run of the home.
+    """
     markers = home.store_folder("attached").iterdir()
     runs = (StoredRun(home, marker.name) for marker in markers if not marker.name.startswith("."))
     return [run for run in runs if _is_readable(run)]

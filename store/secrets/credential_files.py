@@ -1,4 +1,4 @@
-"""The files in the folder of a run or a step that may hold credentials, or what people typed in confidence."""
+"""Find and remove the files of a run or a step that may hold credentials, or what people typed in confidence."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _CONVERSATIONS = ("home", ".gemini", "tmp")
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Those that are there. A run's spec is not among them, since the rest of it stays."""
+    """List such files in a folder. A run's spec is not among them, since the rest of it stays."""
     found = [folder / name for name in _WHOLE if os.path.lexists(folder / name)]
     found += folder.glob(_HALF_WRITTEN)
     found += _entries(folder / "launches")
@@ -31,7 +31,7 @@ def remove_from(folder: Path) -> None:
 
 
 def _beside(folder: Path, kept: tuple[str, ...]) -> Iterator[Path]:
-    """All in a folder that is not on the way to the path `kept`, or in it."""
+    """Yield all in a folder that is not on the way to the path `kept`, or in it."""
     for name in kept:
         yield from (entry for entry in _entries(folder) if entry.name != name)
         folder /= name

@@ -17,7 +17,9 @@ _LOWEST_BIT = bytes(ord("0") + byte % 2 for byte in range(256))
 
 
 class SecretDigests:
-    """Each secret has its length, a digest, and a hint: the lowest bit of each of its first characters.
+    """Finds secrets in a text without knowing them.
+
+    Each secret has its length, a digest, and a hint: the lowest bit of each of its first characters.
 
     A search for the hint leaves few places at which a text has to be hashed.
     """
@@ -46,7 +48,7 @@ class SecretDigests:
         return bool(self._secrets) and self._entry(secret) in self._secrets
 
     def spans(self, text: str) -> Iterator[Span]:
-        """Where the secrets stand in a text."""
+        """Yield where the secrets stand in a text."""
         bits = _bits(text) if self._secrets else ""
         for hint in filter(bits.__contains__, self._lengths):
             start = bits.find(hint)

@@ -1,4 +1,4 @@
-"""Files that are made for secrets: telling them by their path, finding them, and reading the values in them."""
+"""Recognise files that are made for secrets, such as `.env`, and read the values in them."""
 
 import io
 import json
@@ -52,7 +52,7 @@ def is_secret_file(path: str) -> bool:
 
 
 def secrets_in_file(name: str, data: bytes) -> frozenset[str]:
-    """The values in a secret file, whatever their names, apart from those that are plainly no secrets."""
+    """Return the values in a secret file, whatever their names, apart from those that are plainly no secrets."""
     text = _decoded(data)
     found = set(values_by_pattern(text))
     is_sample = name.endswith(_SAMPLES)
@@ -65,7 +65,7 @@ def secrets_in_file(name: str, data: bytes) -> frozenset[str]:
 
 @lru_cache(maxsize=MOST_FILES)
 def known_from_file(name: str, data: bytes) -> frozenset[str]:
-    """Its secrets, and the lines with its other values, so that a copy under any name shows none of them."""
+    """Return a file's secrets, and the lines with its other values. So a copy under any name shows none of them."""
     secrets = secrets_in_file(name, data)
     if name.endswith(_SAMPLES):
         return secrets
@@ -80,13 +80,13 @@ def _has_other_value(line: str, secrets: frozenset[str]) -> bool:
 
 
 def _decoded(data: bytes) -> str:
-    """Nothing, if it is no text."""
+    """Decode a file's bytes, or return nothing if they are no text."""
     text = data.decode(json.detect_encoding(data), errors="replace")
     return "" if "\0" in text else text
 
 
 def _settings(name: str, text: str) -> Iterator[tuple[str, str]]:
-    """Each name with its value. A line that is one word, as in a file that holds only a key, has no name."""
+    """Yield each name with its value. A line that is one word, as in a file that holds only a key, has no name."""
     with suppress(ValueError, RecursionError):
         if isinstance(document := json.loads(text), dict | list):
             yield from list(named_strings(document))
@@ -107,7 +107,7 @@ def _settings(name: str, text: str) -> Iterator[tuple[str, str]]:
 
 
 def secrets_on_disk(workspace: str) -> set[str]:
-    """The values in a workspace's secret files as they are now, also in those that no snapshot covers."""
+    """Return the values in a workspace's secret files as they are now, also in those that no snapshot covers."""
     found: set[str] = set()
     for path in islice(_paths_on_disk(workspace), MOST_FILES):
         with suppress(OSError):
@@ -116,7 +116,7 @@ def secrets_on_disk(workspace: str) -> set[str]:
 
 
 def _paths_on_disk(workspace: str) -> Iterator[str]:
-    """Nearest to the top first. No link to a folder is followed."""
+    """Yield a workspace's secret files, nearest to the top first. No link to a folder is followed."""
     folders = deque([""])
     room = MOST_ENTRIES_ON_DISK
     while folders and room > 0:
@@ -132,7 +132,7 @@ def _paths_on_disk(workspace: str) -> Iterator[str]:
 
 
 def _read(path: str) -> bytes:
-    """The start of a regular file. A link is followed, since `.env` often is one."""
+    """Read the start of a regular file. A link is followed, since `.env` often is one."""
     with open_plain(path) as file:
         return os.read(file.fileno(), min(os.fstat(file.fileno()).st_size, MOST_BYTES))
 

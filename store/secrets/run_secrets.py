@@ -1,4 +1,4 @@
-"""The values that are known to be a run's secrets."""
+"""Collect the values that are known to be a run's secrets, so that they can be redacted."""
 
 import os
 import shlex
@@ -33,7 +33,7 @@ _RUNS_REMEMBERED = 64
 
 
 def secrets_in_spec(spec: "RunSpec") -> set[str]:
-    """Those in a run's variables, its policy, its command and its task."""
+    """Return the secrets in a run's variables, its policy, its command and its task."""
     found = set(secrets_in(spec.environment))
     commands = [spec.command, spec.notify.command]
     confidential = [("webhook", spec.notify.webhook or "")]
@@ -53,7 +53,7 @@ def secrets_in_spec(spec: "RunSpec") -> set[str]:
 
 
 def _in_setting(name: str, value: str, spec: "RunSpec", confidential: bool) -> Iterator[str]:
-    """With the variables that it refers to, whose own names may say nothing."""
+    """Yield the secrets in a setting, and in the variables that it refers to, whose own names may say nothing."""
     for variable in REFERENCE.findall(value):
         yield from secrets_of(name, spec.environment.get(variable, ""), confidential)
     if not REFERENCE.search(value):
@@ -62,7 +62,7 @@ def _in_setting(name: str, value: str, spec: "RunSpec", confidential: bool) -> I
 
 
 def secrets_in_store(run: "StoredRun") -> set[str]:
-    """Those in a run's spec, in its vault and in the messages that its agent was sent, and those it has seen."""
+    """Return the secrets in a run's spec, its vault and its agent's messages, and those that it has seen."""
     found = secrets_in_spec(run.spec) | seen.read(run.folder)
     with suppress(TakebackError):  # A damaged file must not keep the run from being closed.
         found.update(filter(is_recognisable, Vault(run.folder, {}).secrets()))
@@ -77,7 +77,7 @@ def note_own_variables(run: "StoredRun") -> None:
 
 
 def all_secrets(run: "StoredRun", most_entries: int = MOST_ENTRIES_ON_DISK) -> list[str]:
-    """Those in the store, and those in the workspace's secret files: as they are now, and in the run's snapshots.
+    """Return the secrets in the store, and in the workspace's secret files as they are now and in the run's snapshots.
 
     Of each snapshot, it looks at `most_entries` names that it has not seen, nearest to the top first.
     """
@@ -94,7 +94,7 @@ def keep_secrets_hidden(run: "StoredRun") -> None:
 
 
 def batches_for_history(run: "StoredRun", offset: int) -> list[Json]:
-    """The log's next batches, without the secrets that its writers did not know of."""
+    """Read the log's next batches, without the secrets that its writers did not know of."""
     batches = run.log.read(offset)
     if any(batch["entries"] for batch in batches):
         batches = redacted_entries(batches, all_secrets(run))
@@ -135,7 +135,7 @@ class _SecretFiles:
 
 
 def _snapshots_named(log: Path, offset: int) -> tuple[list[str], int]:
-    """The snapshots that a log names from an offset on, oldest first, and where the log ends."""
+    """Return the snapshots that a log names from an offset on, oldest first, and where the log ends."""
     refs: dict[str, None] = {}
     with log.open("rb") as file:
         file.seek(offset)

@@ -19,7 +19,7 @@ def read(folder: Path) -> set[str]:
 
 
 def add(folder: Path, secrets: Iterable[str]) -> None:
-    """It writes only if one is new, so a hook can call it."""
+    """Add to a run's seen secrets. It writes only if one is new, so a hook can call it."""
     new = set(secrets) - read(folder)
     if not new or closed_at(folder):
         return

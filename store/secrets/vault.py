@@ -1,4 +1,4 @@
-"""The credentials that a run's reversals need. The journal has only references to them, such as `${NAME}`."""
+"""Keep the credentials that a run's reverts need. The journal has only references to them, such as `${NAME}`."""
 
 import os
 import re
@@ -19,12 +19,12 @@ _SHORTEST_SECRET = 6
 
 
 def renewals_in(environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables by which a person gives new values for credentials that have expired."""
+    """Return the variables by which a person gives new values for credentials that have expired."""
     return {name: value for name, value in environment.items() if name.startswith(_RENEWAL) and value}
 
 
 def how_to_renew(credentials: Mapping[str, str]) -> str:
-    """Takes the names of references, each with what it stands for."""
+    """Say how to give new credentials. It takes the names of references, each with what it stands for."""
     wanted = (_renewal_of(name) + (f" ({what})" if name.startswith(_OWN) else "") for name, what in credentials.items())
     return f"To give new credentials, ask again with {', '.join(wanted)} set." if credentials else ""
 
@@ -37,7 +37,8 @@ class Vault:
     """The run's environment, and a private file for what is not in it. The file goes when the run closes."""
 
     def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
-        self._path, self._given = folder / "secrets.json", environment
+        self._path = folder / "secrets.json"
+        self._given = environment
         self._concealed: dict[str, str] = {}
 
     @property
@@ -45,14 +46,14 @@ class Vault:
         return {name: value for name, value in self._all().items() if not name.startswith((_OWN, _RENEWAL))}
 
     def secrets(self) -> list[str]:
-        """To redact, longest first."""
+        """List the values to redact, longest first."""
         known = self._all()
         kept = (value for name, value in known.items() if name.startswith((_OWN, _RENEWAL)))
         own = (value for value in kept if len(value) >= _SHORTEST_SECRET)
         return sorted({*own, *secrets_in(known)}, key=len, reverse=True)
 
     def conceal(self, secret: str) -> str:
-        """A reference for `reveal`."""
+        """Keep a secret, and return a reference that `reveal` resolves."""
         if secret not in self._concealed:
             self._concealed[secret] = self._from_environment(secret) or f"${{{self._keep(secret)}}}"
         return self._concealed[secret]
@@ -65,7 +66,7 @@ class Vault:
         return bool(self._all().get(_renewal_of(name)))
 
     def reveal(self, text: str, renewed: bool = False) -> str:
-        """With each `${NAME}` replaced. `renewed` is for logging in: data that held the old value still does."""
+        """Replace each `${NAME}` in a text. `renewed` is for logging in: data that held the old value still does."""
         known = self._all() if "${" in text else {}
 
         def value(match: re.Match[str]) -> str:
@@ -78,7 +79,7 @@ class Vault:
         return REFERENCE.sub(value, text)
 
     def adopt(self, environment: Mapping[str, str]) -> None:
-        """For a run that has no environment of its own, and for renewals."""
+        """Keep these variables: those of a run that has no environment of its own, or renewals."""
         with locked(self._path.with_suffix(".lock")):
             kept = read_json(self._path) or {}
             if (more := {**kept, **environment}) != kept:

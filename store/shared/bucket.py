@@ -1,4 +1,4 @@
-"""Objects in S3, each encrypted and authenticated with the team's key."""
+"""Read and write objects in S3, each encrypted and authenticated with the team's key."""
 
 import base64
 import hashlib
@@ -35,7 +35,10 @@ class Conflict(Exception):
 
 
 def pool_of(url: str, environment: Mapping[str, str]) -> str:
-    """Only workers that have the same store and the same key can take each other's runs."""
+    """Name the task queue of the workers that share this store.
+
+    Only workers that have the same store and the same key can take each other's runs.
+    """
     return f"takeback-store-{blake3(url.encode(), key=_key_in(environment, 'queue')).hexdigest(8)}"
 
 
@@ -54,7 +57,10 @@ class Bucket:
     def __init__(
         self, url: str, endpoint: str | None, region: str | None, environment: Mapping[str, str], timeout: float = 10.0
     ) -> None:
-        self.url, self.endpoint, self.region, self.pool = url, endpoint, region, pool_of(url, environment)
+        self.url = url
+        self.endpoint = endpoint
+        self.region = region
+        self.pool = pool_of(url, environment)
         self._key = _key_in(environment, "objects")
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = prefix and f"{prefix}/"
@@ -63,7 +69,7 @@ class Bucket:
             self._s3 = _client(endpoint, region, environment.get("AWS_PROFILE"), credentials, timeout)
 
     def get(self, name: str) -> tuple[bytes, str] | None:
-        """With its ETag."""
+        """Return an object's contents and its ETag, or None if it does not exist."""
         with self._as_takeback_errors():
             try:
                 found = self._s3.get_object(Bucket=self._bucket, Key=self._prefix + name)
@@ -79,7 +85,7 @@ class Bucket:
             raise TakebackError("store_damaged", reason) from None
 
     def put(self, name: str, data: bytes, *, replacing: str | None = None, new: bool = False) -> str:
-        """Returns its ETag, which is another at every write."""
+        """Write an object, and return its ETag, which is another at every write."""
         salt = os.urandom(_SALT)
         encrypted = salt + self._cipher(salt).encrypt(_NONCE, data, name.encode())
         condition = {"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"} if new else {}
@@ -109,7 +115,10 @@ class Bucket:
             return [each["Key"].removeprefix(self._prefix) for page in pages for each in page.get("Contents", ())]
 
     def probe(self) -> None:
-        """Some servers take a condition and ignore it. On such a one, two machines could both hold a lease."""
+        """Check that the server honours conditional writes.
+
+        Some servers take a condition and ignore it. On such a one, two machines could both hold a lease.
+        """
         name = f"probes/{os.urandom(16).hex()}"
         outdated = self.put(name, b"")
         try:

@@ -1,4 +1,4 @@
-"""From the `[store]` table to a bucket. Importing this needs no extra."""
+"""Open the bucket that the `[store]` table names. Importing this module needs no extra."""
 
 import os
 from typing import TYPE_CHECKING
@@ -22,7 +22,10 @@ def bucket_of(settings: StoreSettings) -> "Bucket":
 
 
 def own_bucket() -> "Bucket | None":
-    """A worker takes runs only from the store that its own settings name, never from one that a history names."""
+    """Open the bucket of this user's settings, if any.
+
+    A worker takes runs only from the store that its own settings name, never from one that a history names.
+    """
     settings = load_store_settings()
     settings.require("url")
     return bucket_of(settings) if settings.url else None

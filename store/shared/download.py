@@ -1,4 +1,4 @@
-"""Fetching a run's folder and its blobs from the shared store."""
+"""Download a run's folder and its blobs from the shared store."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,7 @@ from takeback.store.system.atomic_files import make_folder, open_private, sync_f
 
 
 def download(lease: Lease, record: LeaseRecord, home: Home, folder: Path) -> list[bytes]:
-    """Into an empty folder. Returns the digests of the blobs."""
+    """Download a run into an empty folder, and return the digests of its blobs."""
     digests: list[bytes] = []
     settled: set[str] = set()
     with Blobs(home) as blobs:

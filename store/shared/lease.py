@@ -1,4 +1,4 @@
-"""The one object that says who has a run, and which uploads count.
+"""A movable run's lease: the one object that says which machine has the run, and which uploads count.
 
 Both change by the same conditional write, so a machine that has lost the lease can add nothing.
 """
@@ -41,12 +41,13 @@ class LeaseRecord:
 
 class Lease:
     def __init__(self, bucket: Bucket, key: str) -> None:
-        self.bucket, self.folder = bucket, f"runs/{key}/"
+        self.bucket = bucket
+        self.folder = f"runs/{key}/"
         self._name = f"{self.folder}lease"
         self._last_seen: tuple[LeaseRecord, str] | None = None
 
     def read(self) -> tuple[LeaseRecord, str] | None:
-        """With its ETag."""
+        """Return the lease's record and its ETag, or None if there is none."""
         if (found := self.bucket.get(self._name)) is None:
             return None
         stored = json.loads(found[0])
@@ -56,7 +57,7 @@ class Lease:
         return LeaseRecord(**{each.name: stored[each.name] for each in fields(LeaseRecord)}), found[1]
 
     def write(self, record: LeaseRecord, replacing: str | None) -> None:
-        """Raises `Conflict` unless the lease has that ETag or, with None, does not exist."""
+        """Write the lease. Raises `Conflict` unless it has that ETag or, with None, does not exist."""
         record = replace(record, renewed_at=time.time(), format=FORMAT)
         etag = self.bucket.put(self._name, json.dumps(asdict(record)).encode(), replacing=replacing, new=not replacing)
         self._last_seen = record, etag
@@ -79,7 +80,10 @@ class Lease:
         return found
 
     def renew(self, token: str, change: Callable[[LeaseRecord], LeaseRecord] = lambda same: same) -> None:
-        """The holder's own processes may write at the same time, and need no lock for that."""
+        """Write the lease again, with a change.
+
+        The holder's own processes may write at the same time, and need no lock for that.
+        """
         for _ in range(_TRIES):
             record, etag = self._last_seen or self.own(token)
             try:
@@ -89,7 +93,10 @@ class Lease:
         raise TakebackError(names.STORE_UNREACHABLE, f"{self.bucket.url} keeps refusing to renew the run's lease.")
 
     def purge(self) -> None:
-        """The lease goes first, so that no half of a run can be taken, and its holder stops."""
+        """Delete the run from the shared store.
+
+        The lease goes first, so that no half of a run can be taken, and its holder stops.
+        """
         self.bucket.delete(self._name)
         for name in self.bucket.names_under(self.folder):
             self.bucket.delete(name)

@@ -1,4 +1,4 @@
-"""What of a run's folder another machine needs, and which blobs the shared store has already."""
+"""Choose what to upload of a run's folder, and remember which blobs the shared store has already."""
 
 import json
 import os
@@ -30,7 +30,7 @@ Signature = list[int]
 
 
 def small_files(folder: Path, below: str = "") -> Iterator[tuple[str, Signature]]:
-    """Each with what shows that it has changed."""
+    """Yield the files that are uploaded whole, each with what shows that it has changed."""
     passed_over = _TRANSIENT if below else (*_TRANSIENT, *_OF_THIS_MACHINE)
     with suppress(FileNotFoundError):
         for entry in list(os.scandir(folder / below)):
@@ -45,7 +45,10 @@ def small_files(folder: Path, below: str = "") -> Iterator[tuple[str, Signature]
 
 
 def whole_size(path: Path) -> int:
-    """Of a file of lines: without half a line at its end, and synced, so that a power cut cannot take it back."""
+    """Return how much of a growing file can be uploaded.
+
+    A file of lines counts without half a line at its end, and is synced, so that a power cut cannot shorten it.
+    """
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -62,7 +65,7 @@ def whole_size(path: Path) -> int:
 
 
 def chunks_of(path: Path, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-    """With their offsets. No line is split."""
+    """Yield a range of a file in chunks, with their offsets. No line is split."""
     if start < end:
         with path.open("rb") as file:
             file.seek(start)
@@ -74,7 +77,7 @@ def chunks_of(path: Path, start: int, end: int) -> Iterator[tuple[int, bytes]]:
 
 
 def roots_in_log(lines: bytes) -> Iterator[bytes]:
-    """What some lines of the log name, other than the snapshots of found databases."""
+    """Yield the digests that some lines of the log name, other than the snapshots of found databases."""
     for line in lines.splitlines():
         batch = json.loads(line.partition(b" ")[2])
         batch["head"]["databases"] = [each for each in batch["head"].get("databases", ()) if "found" not in each]
@@ -82,7 +85,10 @@ def roots_in_log(lines: bytes) -> Iterator[bytes]:
 
 
 class SentBlobs:
-    """As `reach.Visited`. It is only a hint: what it lacks is sent again."""
+    """The blobs that have been uploaded, as a `reachability.Visited`.
+
+    It is only a hint: what it lacks is sent again.
+    """
 
     def __init__(self, shared_folder: Path) -> None:
         self._path = shared_folder / "sent"

@@ -1,4 +1,7 @@
-"""An upload: blobs, new ends of growing files and whole small ones, packed together. Each part names the one before."""
+"""The format of an upload: blobs, new ends of growing files and whole small ones, packed into parts.
+
+Each part names the one before.
+"""
 
 import os
 import struct
@@ -23,10 +26,12 @@ class PartItem(NamedTuple):
 
 
 class PartWriter:
-    """What it uploads counts only once the lease names its `newest`."""
+    """Packs items into parts, and uploads those. What it uploads counts only once the lease names its `newest`."""
 
     def __init__(self, lease: Lease, epoch: int, newest: str | None) -> None:
-        self._lease, self._epoch, self.newest = lease, epoch, newest
+        self._lease = lease
+        self._epoch = epoch
+        self.newest = newest
         self._buffer = bytearray()
         self.written: list[str] = []
 

@@ -1,4 +1,4 @@
-"""A movable run, as the machine that has it keeps the shared store up to date."""
+"""Upload a movable run to the shared store, from the machine that holds its lease."""
 
 import json
 import os
@@ -48,14 +48,17 @@ def terms_of(bucket: Bucket, record: LeaseRecord) -> LeaseTerms:
 
 
 def is_behind(run: StoredRun, record: LeaseRecord) -> bool:
-    """As a home is that was restored from a backup."""
+    """Whether the shared store has more of the run than this home, as after a restore from a backup."""
     lacks_log = LOG in record.sizes and whole_size(run.log.path) < record.sizes[LOG]
     return lacks_log or LocalLease(run.folder).has_missed(record.newest_part)
 
 
 @contextmanager
 def renewing(lease: Lease, token: str, length: float) -> Iterator[None]:
-    """So that nobody takes the run in the middle of long work. That work's own uploads tell if it was not enough."""
+    """Renew the lease in a thread, so that nobody takes the run in the middle of long work.
+
+    That work's own uploads tell if it was not enough.
+    """
     done = threading.Event()
 
     def renew() -> None:
@@ -74,13 +77,16 @@ def renewing(lease: Lease, token: str, length: float) -> Iterator[None]:
 
 class SharedRun:
     def __init__(self, run: StoredRun, bucket: Bucket, terms: LeaseTerms) -> None:
-        self._run, self.terms, self.lease = run, terms, Lease(bucket, run.key)
+        self._run = run
+        self.terms = terms
+        self.lease = Lease(bucket, run.key)
         self.local_lease = LocalLease(run.folder)
         self._sent = SentBlobs(self.local_lease.folder)
 
     @classmethod
     def create(cls, run: StoredRun, settings: StoreSettings) -> Self:
-        bucket, spec = bucket_of(settings), run.spec
+        bucket = bucket_of(settings)
+        spec = run.spec
         bucket.probe()
         holder = machine_id.describe(run.home, spec.workspace)
         record = LeaseRecord(spec.run_id, spec.workspace, spec.lease, 0, os.urandom(16).hex(), holder)
@@ -111,10 +117,10 @@ class SharedRun:
         self.lease.purge()
 
     def upload(self, files: str | None = None, also: Path | None = None) -> None:
-        """All that is new, as one step. With nothing new it needs no network.
+        """Upload all that is new, as one step. With nothing new it needs no network.
 
-        `files` is a snapshot that was taken after the last write of a revert. Without one, the records of a revert
-        that is under way stay behind, apart from the one named by `also`.
+        `files` is a snapshot that was taken after the last write of a revert. Without one, the records of a revert that
+        is under way stay behind, apart from the one named by `also`.
         """
         with locked(self.local_lease.folder / "upload.lock"):
             while True:
@@ -122,12 +128,13 @@ class SharedRun:
                     return self._upload(files, also)
 
     def note_all_uploaded(self, record: LeaseRecord, blobs: list[bytes]) -> None:
-        """For a run that has just been downloaded."""
+        """Note that the shared store has all of a run that has just been downloaded."""
         self._sent.note_all(blobs)
         self._note(record.sizes, dict(small_files(self._run.folder)), record.newest_part)
 
     def _upload(self, files: str | None, also: Path | None) -> None:
-        folder, known = self._run.folder, read_hint(self.local_lease.progress) or {"sizes": {}, "files": {}}
+        folder = self._run.folder
+        known = read_hint(self.local_lease.progress) or {"sizes": {}, "files": {}}
         # The log first: whatever it refers to is there by then.
         sizes = {name: whole_size(folder / name) for name in GROWING}
         small = dict(small_files(folder))
@@ -175,7 +182,10 @@ class SharedRun:
                 roots += reachability.roots_of(data)
 
     def _add_blobs(self, parts: PartWriter, roots: list[bytes]) -> None:
-        """What is damaged here is missing there, and is named when something needs it."""
+        """Add the blobs below these roots that have not been sent.
+
+        What is damaged here is missing there, and is named when something needs it.
+        """
         self._sent.begin()
         # A `Blobs` holds garbage collection up, but nothing else can keep what it is about to read.
         with Blobs(self._run.home) as blobs:
@@ -210,7 +220,10 @@ def _opens(terms: LeaseTerms, environment: Mapping[str, str]) -> bool:
 
 
 def _after_batches(record: LeaseRecord, lines: bytes) -> LeaseRecord:
-    """Whenever a head has another snapshot or baseline, the files have just been looked at."""
+    """Bring a record up to date with new lines of the log.
+
+    Whenever a state has another snapshot or baseline, the files have just been looked at.
+    """
     for line in lines.splitlines():
         state = json.loads(line.partition(b" ")[2])["head"]
         snapshots = [state.get("snapshot"), state.get("baseline")]

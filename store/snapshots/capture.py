@@ -1,4 +1,4 @@
-"""The second half of a snapshot: read what the scan found changed, and build the trees."""
+"""Take a snapshot: read the files that the scan found changed, and build the trees."""
 
 import gc
 import os
@@ -47,7 +47,10 @@ class CaptureResult:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A snapshot makes objects by the hundred thousand and no cycles, so collecting would only rescan them."""
+    """Pause Python's garbage collector.
+
+    A snapshot makes objects by the hundred thousand and no cycles, so collecting would only rescan them.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -124,7 +127,8 @@ def _build(
     trees.append(encode_tree(folder.entries))
     digest = digest_of(trees[-1])
     stamps = array("q", folder.stamps.values()).tobytes()
-    files, subfolders = b"/".join(folder.stamps), b"/".join(folder.subfolders)
+    files = b"/".join(folder.stamps)
+    subfolders = b"/".join(folder.subfolders)
     itself = (folder.mode, folder.metadata, folder.inode)
     size = scan.size_of(folder)
     listings[folder.path] = (folder.stamp, files, stamps, subfolders, digest, size, *itself, b"/".join(outward))
@@ -132,7 +136,7 @@ def _build(
 
 
 def _that_fit(blobs: Blobs, unread: list[Unread]) -> list[Unread]:
-    """The smallest first. The others become unprotected."""
+    """Choose the files that the disk has room for, the smallest first. The others become unprotected."""
     allowance = DiskAllowance(blobs)
     if sum(status.st_size + BOOKKEEPING for _, _, status in unread) <= allowance.left:
         return unread
@@ -152,7 +156,8 @@ def _read_all(blobs: Blobs, unread: list[Unread], progress: Progress) -> None:
         return
     from concurrent.futures import ThreadPoolExecutor
 
-    total, done = sum(status.st_size for _, _, status in unread), 0
+    total = sum(status.st_size for _, _, status in unread)
+    done = 0
     pool = ThreadPoolExecutor(min(4, os.cpu_count() or 1))
     try:
         for size in pool.map(lambda batch: _read_batch(blobs, batch), batches):
@@ -175,7 +180,10 @@ def _batches(unread: list[Unread]) -> Iterator[list[Unread]]:
 
 
 def _read_batch(blobs: Blobs, batch: list[Unread]) -> int:
-    """Small files that hold still are stored together; any other is read with more care."""
+    """Store a batch of files, and return their size.
+
+    Small files that hold still are stored together, and any other by itself.
+    """
     small, contents = [], []
     for folder, name, status in batch:
         read = _read_small(folder.path + b"/" + name, status) if status.st_size <= CHUNK else None
@@ -184,7 +192,8 @@ def _read_batch(blobs: Blobs, batch: list[Unread]) -> int:
         else:
             small.append((folder, name, status, read))
             contents.append(read[0])
-    make, mode_of = tuple.__new__, stat.S_IMODE
+    make = tuple.__new__
+    mode_of = stat.S_IMODE
     for (folder, name, status, (data, metadata, generation)), ref in zip(small, blobs.put_many(contents), strict=True):
         fields = (FILE, mode_of(status.st_mode), len(data), ref, metadata, status.st_ino, status.st_nlink, generation)
         folder.entries[name] = make(Entry, fields)
@@ -192,7 +201,7 @@ def _read_batch(blobs: Blobs, batch: list[Unread]) -> int:
 
 
 def _read_small(path: bytes, status: os.stat_result) -> tuple[bytes, bytes, int] | None:
-    """Its contents, its metadata and its inode's generation."""
+    """Return a small file's contents, metadata and inode generation, unless it changed or cannot be read."""
     try:
         fd = open_for_reading(path)
         try:
@@ -219,7 +228,8 @@ def _read_with_retries(blobs: Blobs, folder: Folder, name: bytes, status: os.sta
             why = f"it cannot be read: {error.strerror}"
             break
         try:
-            read_at, status = time.time_ns(), os.fstat(fd)
+            read_at = time.time_ns()
+            status = os.fstat(fd)
             if not stat.S_ISREG(status.st_mode):
                 break
             entry = whole_entry(fd, status, blobs.put)
@@ -236,7 +246,10 @@ def _read_with_retries(blobs: Blobs, folder: Folder, name: bytes, status: os.sta
 
 
 def _distrust_torn_databases(unread: list[Unread]) -> None:
-    """A SQLite file and its log are a valid copy only if neither moved on while the other was read."""
+    """Mark SQLite files that were being written as unprotected.
+
+    A SQLite file and its log are a valid copy only if neither moved on while the other was read.
+    """
     with_logs = {folder.path for folder, name, _ in unread if name.endswith(SQLITE_LOGS)}
     scanned = {(folder.path, name): (folder, status) for folder, name, status in unread if folder.path in with_logs}
     for (path, name), (folder, _) in scanned.items():

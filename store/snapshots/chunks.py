@@ -1,4 +1,4 @@
-"""A file's bytes in the store. A large one is a list of fixed chunks, so it streams and appends are cheap."""
+"""Store and read a file's bytes. A large one is a list of fixed chunks, so it streams and appends are cheap."""
 
 import os
 import stat
@@ -19,7 +19,7 @@ def open_for_reading(path: str | bytes) -> int:
 
 
 def read_chunks(fd: int) -> Iterator[bytes]:
-    """Up to the size that the file has now, so that one that keeps growing still ends."""
+    """Yield an open file's chunks, up to the size that it has now, so that one that keeps growing still ends."""
     left = os.fstat(fd).st_size
     while left and (chunk := os.read(fd, min(left, CHUNK))):
         while len(chunk) < min(left, CHUNK) and (more := os.read(fd, min(left, CHUNK) - len(chunk))):
@@ -33,7 +33,7 @@ def split(data: bytes) -> list[bytes]:
 
 
 def file_entry(chunks: Iterable[bytes], mode: int, put: Callable[[bytes], bytes] = digest_of) -> Entry:
-    """The entry for these contents. `put` stores a blob; by default they are only hashed."""
+    """Return the entry for these contents. `put` stores a blob; by default they are only hashed."""
     size, digests = 0, []
     for chunk in chunks:
         size += len(chunk)
@@ -42,7 +42,7 @@ def file_entry(chunks: Iterable[bytes], mode: int, put: Callable[[bytes], bytes]
 
 
 def whole_entry(fd: int, status: os.stat_result, put: Callable[[bytes], bytes]) -> Entry:
-    """Of an open file: its contents, and all else that is kept of it."""
+    """Return the entry of an open file, with its contents and all its metadata."""
     entry = file_entry(read_chunks(fd), stat.S_IMODE(status.st_mode), put)
     generation = generation_of(fd) if status.st_nlink > 1 else 0
     return Entry(*entry[:4], read_metadata(fd, status), status.st_ino, status.st_nlink, generation)

@@ -1,4 +1,4 @@
-"""How much a snapshot or a revert may store on a disk that is short of room, without taking the last of it."""
+"""Limit what a snapshot or a revert stores on a disk that is nearly full, so that it does not take the last of it."""
 
 import os
 from contextlib import suppress
@@ -20,7 +20,10 @@ class DiskAllowance:
         self.left = max(free // 2, free - NEARLY_FULL)
 
     def take(self, path: str | bytes, size: int) -> bool:
-        """Whether there is room for this file. One that might not fit is read, since it may need far less."""
+        """Reserve room for a file, and return whether there was enough.
+
+        One that might not fit is read, since it may need far less.
+        """
         cost = size + BOOKKEEPING
         if cost > self.left:
             cost = self._cost_of(path)

@@ -1,4 +1,7 @@
-"""Files outside the roots that a symbolic link leads to, such as a shared `.env`. A write to the link lands there."""
+"""Snapshot the files outside the roots that a symbolic link leads to, such as a shared `.env`.
+
+A write to the link lands there.
+"""
 
 import os
 import stat
@@ -16,14 +19,20 @@ _NOT_FILES = ("/dev", "/proc", "/sys")
 
 
 def leads_out(folder: bytes, target: bytes, root: bytes) -> bool:
-    """By its text alone. A chain of links that leaves the root has one of which this is true."""
+    """Whether a link leads out of the root, by its text alone.
+
+    A chain of links that leaves the root has one of which this is true.
+    """
     if not target.startswith(b"/") and b".." not in target:
         return False
     return not os.path.normpath(os.path.join(folder, target)).startswith(root + b"/")
 
 
 def find(links: Iterable[bytes], covered: Iterable[str]) -> dict[str, str]:
-    """Each target, with a link to it. Of a forest of links, as Bazel and Nix make, only the shallowest count."""
+    """Map each target to a link that leads to it.
+
+    Of a forest of links, as Bazel and Nix make, only the shallowest count.
+    """
     found: dict[str, str] = {}
     known = [*covered, *_NOT_FILES]
     for link in sorted(links, key=lambda link: (link.count(b"/"), link))[:MOST_LINKS]:
@@ -35,7 +44,7 @@ def find(links: Iterable[bytes], covered: Iterable[str]) -> dict[str, str]:
 
 
 def look_at(blobs: Blobs, targets: Iterable[str]) -> dict[str, Entry | None]:
-    """Those that are files which this user can write, or that are missing."""
+    """Return the entries of those targets that are files which this user can write, or that are missing."""
     found: dict[str, Entry | None] = {}
     for target in targets:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""What a file has besides its contents and its mode: owner, group, ACLs and extended attributes."""
+"""Read and encode a file's metadata: its owner, group, ACLs and extended attributes."""
 
 import errno
 import os
@@ -41,7 +41,10 @@ HAS_ATTRIBUTES = hasattr(os, "listxattr")
 
 
 def _own_ids() -> tuple[int, int]:
-    """Not the process's group, which `newgrp` makes differ between a supervisor and its worker."""
+    """Return the user's id and primary group.
+
+    The process's group would not do, since `newgrp` makes it differ between a supervisor and its worker.
+    """
     user = os.geteuid()
     with suppress(KeyError):
         return user, pwd.getpwuid(user).pw_gid
@@ -67,7 +70,8 @@ class Metadata(NamedTuple):
     @classmethod
     def decode(cls, data: bytes) -> "Metadata":
         owner, group = _IDS.unpack_from(data) if data else (_OWN, _OWN)
-        attributes, offset = {}, _IDS.size
+        attributes = {}
+        offset = _IDS.size
         while offset < len(data):
             name_length, value_length = _LENGTHS.unpack_from(data, offset)
             value_start = offset + _LENGTHS.size + name_length
@@ -77,7 +81,7 @@ class Metadata(NamedTuple):
 
 
 def read_metadata(target: Target, status: os.stat_result) -> bytes:
-    """Encoded. This runs for each file that a snapshot reads."""
+    """Read a file's metadata, encoded. This runs for each file that a snapshot reads."""
     if attributes := read_attributes(target):
         return Metadata(status.st_uid, status.st_gid, attributes).encode()
     return _without_attributes(status.st_uid, status.st_gid)

@@ -1,4 +1,4 @@
-"""The first half of a snapshot: find what changed since the last one, without reading any file."""
+"""Find what has changed since the last snapshot, without reading any file. `capture` then stores it."""
 
 import os
 import stat
@@ -25,7 +25,7 @@ OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 @dataclass(slots=True)
 class Folder:
-    """One whose tree has to be built anew."""
+    """A folder whose tree has to be built anew."""
 
     path: bytes
     mode: int
@@ -51,7 +51,7 @@ class ScannedRoot(NamedTuple):
 
 class ScanObserver(Protocol):
     def entering(self, folder: bytes, fd: int) -> None:
-        """Told before anything about the folder is read."""
+        """Called before anything about the folder is read."""
 
     def found(self, folder: bytes, files: list[os.stat_result]) -> None: ...
 
@@ -63,12 +63,12 @@ def unprotected(status: os.stat_result, why: str, fingerprint: int | None = None
 
 
 def barrier(path: bytes, why: str) -> Entry:
-    """The entry of a mount point that is not entered. Where the mount is gone, changes beneath it still show."""
+    """Return the entry of a mount point that is not entered. Where the mount is gone, changes beneath it still show."""
     return Entry(UNPROTECTED, 0, _fingerprint(path) % 2**64 if why == mounts.GONE else 0, why.encode(), PLAIN)
 
 
 def entry_without_contents(path: bytes, status: os.stat_result, scope: SnapshotScope) -> Entry | None:
-    """The entry of anything but a folder. None for a file, whose contents have to be read."""
+    """Return the entry of anything but a folder, or None for a file, whose contents have to be read."""
     mode = status.st_mode
     if stat.S_ISREG(mode):
         limit = scope.settings.max_file_size
@@ -91,7 +91,10 @@ class Scan:
         mounted: dict[str, str],
         observer: ScanObserver | None = None,
     ) -> None:
-        self._blobs, self._scope, self._check_limits, self._seen = blobs, scope, check_limits, seen
+        self._blobs = blobs
+        self._scope = scope
+        self._check_limits = check_limits
+        self._seen = seen
         self._observer = observer
         closed = mounts.barriers(scope.workspace, scope.mounts, mounted)
         self._barriers = {os.fsencode(point): why for point, why in closed.items()}
@@ -106,7 +109,10 @@ class Scan:
         """Files named `.git`, which say where a repository really is. Complete only with `check_limits`."""
 
     def root(self, root: str, earlier: dict[bytes, Listing], unchanged: dict[bytes, Listing]) -> ScannedRoot:
-        """Folders in `unchanged` are taken as they are. Of the others, `earlier` tells which files need no reading."""
+        """Scan one root.
+
+        Folders in `unchanged` are taken as they are. Of the others, `earlier` tells which files need no reading.
+        """
         self._earlier, self._unchanged, path = earlier, unchanged, os.fsencode(root)
         if self._check_limits:
             for folder, listing in self._unchanged.items():
@@ -154,7 +160,9 @@ class Scan:
         tree = self._earlier_tree(earlier)
         folder = Folder(path, stat.S_IMODE(status.st_mode), trusted_stamp(status, self._started), inode=status.st_ino)
         if earlier and earlier[0] == stamp(status):
-            files, subfolders, folder.metadata = names_in(earlier[1]), names_in(earlier[3]), earlier[7]
+            files = names_in(earlier[1])
+            subfolders = names_in(earlier[3])
+            folder.metadata = earlier[7]
             if self._scope.settings.ignore:
                 folder.entries = {name: entry for name, entry in tree.items() if entry.kind == IGNORED}
         else:
@@ -181,10 +189,12 @@ class Scan:
     def _list(self, folder: Folder, fd: int) -> tuple[list[bytes], list[bytes]]:
         files: list[bytes] = []
         subfolders: list[bytes] = []
-        path, filtered = folder.path, bool(self._scope.settings.ignore)
+        path = folder.path
+        filtered = bool(self._scope.settings.ignore)
         with os.scandir(fd) as found:
             for item in found:
-                name, is_folder = os.fsencode(item.name), item.is_dir(follow_symlinks=False)
+                name = os.fsencode(item.name)
+                is_folder = item.is_dir(follow_symlinks=False)
                 if not ((is_folder or filtered) and self._scope.leaves_out(path + b"/" + name, is_folder)):
                     (subfolders if is_folder else files).append(name)
                 elif filtered and self._scope.ignores(path + b"/" + name, is_folder):
@@ -258,14 +268,14 @@ class Scan:
 
 
 def mounts_in(root: str, scope: SnapshotScope, mounted: dict[str, str]) -> list[tuple[str, str | None, str | None]]:
-    """All about mounts that decides what a scan of this root finds."""
+    """List all about mounts that decides what a scan of this root finds."""
     points = sorted(point for point in {*mounted, *scope.mounts} if is_within(point, root))
     closed = mounts.barriers(scope.workspace, scope.mounts, mounted)
     return [(point, mounted.get(point), closed.get(point)) for point in points if point != root or point in closed]
 
 
 def _statuses(names: list[bytes], fd: int) -> list[os.stat_result]:
-    """Names that have just vanished are taken out of `names`."""
+    """Return the `lstat` of each name in a folder. Names that have just vanished are taken out of `names`."""
     lstat = os.lstat
     try:
         return [lstat(name, dir_fd=fd) for name in names]
@@ -282,7 +292,9 @@ def _fingerprint(path: bytes) -> int:
     """Sum up the stamps of the files in a tree. `os.walk` would overflow the stack in a deep one."""
     if os.path.isfile(path):
         return stamp(os.lstat(path))
-    total, folders, device = 0, [path], None
+    total = 0
+    folders = [path]
+    device = None
     with suppress(OSError):
         device = os.lstat(path).st_dev
     while folders:

@@ -1,4 +1,4 @@
-"""What a snapshot covers."""
+"""Decide which paths a snapshot covers, and which it leaves out."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -50,11 +50,11 @@ class SnapshotScope:
         return self.is_cache(path) and is_folder if verdict is None else verdict
 
     def ignores(self, path: bytes, is_folder: bool) -> bool:
-        """By a pattern of the policy."""
+        """Whether a pattern of the policy ignores this path."""
         return bool(self._pattern_verdict(path, is_folder))
 
     def is_cache(self, path: bytes) -> bool:
-        """A folder that rebuilds itself, and that no pattern has asked to protect."""
+        """Whether this is a folder that rebuilds itself, and that no pattern has asked to protect."""
         return path.endswith(CACHE_FOLDERS) and self._pattern_verdict(path, True) is not False
 
     def _pattern_verdict(self, path: bytes, is_folder: bool) -> bool | None:

@@ -1,4 +1,4 @@
-"""What each folder looked like at the last snapshot, so that the next one reads only what changed."""
+"""Cache what each folder looked like at the last snapshot, so that the next one reads only what changed."""
 
 import marshal
 import os
@@ -35,12 +35,15 @@ def stamp(stat: os.stat_result) -> int:
 
 
 def identity(stat: os.stat_result) -> int:
-    """Unlike the stamp, it stays when the file is renamed, or gets another name."""
+    """Return a fingerprint of a file that, unlike its stamp, stays when it is renamed or gets another name."""
     return hash(_stamp_fields(stat)[1:]) % 2**64
 
 
 def trusted_stamp(stat: os.stat_result, read_at: int) -> int:
-    """A change within one tick of the file system's clock after `stat` would not alter the stamp."""
+    """Return a file's stamp, or `UNTRUSTED` if it has changed too recently.
+
+    A change within one tick of the file system's clock after `stat` would not alter the stamp.
+    """
     coarse_clock = stat.st_ctime_ns % 10**7 == 0
     tick = 2 * 10**9 if coarse_clock else 2 * 10**7
     return stamp(stat) if stat.st_ctime_ns < read_at - tick else UNTRUSTED
@@ -51,8 +54,10 @@ def names_in(joined: bytes) -> list[bytes]:
 
 
 def unchanged(listings: dict[bytes, Listing]) -> dict[bytes, Listing]:
-    """The folders in which nothing has changed, at any depth. This loop is most of a checkpoint's time."""
-    lstat, fields, same = os.lstat, _stamp_fields, dict(listings)
+    """Return the folders in which nothing has changed, at any depth. This loop is most of a checkpoint's time."""
+    lstat = os.lstat
+    fields = _stamp_fields
+    same = dict(listings)
     for path, listing in listings.items():
         try:
             if hash(fields(lstat(path))) == listing[0]:
@@ -77,11 +82,15 @@ def cache_file(home: Home, root: str) -> Path:
 
 
 class StatCache:
-    """Only ever a shortcut. It is ignored if it is lost or damaged, or if the store may have lost what it names."""
+    """One root's cached listings.
+
+    They are ignored if they are lost or damaged, or if the store may have lost what they name.
+    """
 
     def __init__(self, blobs: Blobs, scope: SnapshotScope, root: str, mounts: object = None) -> None:
-        """No stamp shows that something was mounted, so it holds only while `mounts` stays the same."""
-        self._file, self._epoch = cache_file(blobs.home, root), blobs.epoch()
+        """Load the cache. No stamp shows that something was mounted, so it holds only while `mounts` stays the same."""
+        self._file = cache_file(blobs.home, root)
+        self._epoch = blobs.epoch()
         covered = scope, scope.git_parts_in(root), mounts, OWN_GROUP
         self._valid_for = repr((_LAYOUT, sys.version, self._epoch >> SWEEP_BITS, covered)).encode()
         self.listings: dict[bytes, Listing] = {}

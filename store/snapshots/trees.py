@@ -23,7 +23,10 @@ _LINK_TARGET = "->"
 
 
 class Entry(NamedTuple):
-    """Two are equal if a person would call them the same. Their inodes do not count, nor what is not known of one."""
+    """One file, folder or link in a snapshot's tree.
+
+    Two are equal if a person would call them the same. Their inodes do not count, nor what is not known of one.
+    """
 
     kind: str
     mode: int = 0
@@ -52,12 +55,12 @@ class Entry(NamedTuple):
         return hash(self[:4])
 
     def bare(self) -> "Entry":
-        """A folder by itself, without what it holds."""
+        """Return the entry without a folder's contents."""
         return Entry(FOLDER, self.mode, 0, b"", self.metadata, self.inode) if self.kind == FOLDER else self
 
     @property
     def link_key(self) -> "LinkKey":
-        """The same for the hard links of one file. Inode numbers alone repeat across file systems."""
+        """A key that is the same for the hard links of one file. Inode numbers alone repeat across file systems."""
         return self.inode, self.generation, self
 
 
@@ -94,12 +97,17 @@ def encode_tree(tree: Tree) -> bytes:
 
 
 def decode_tree(data: bytes, with_ignored: bool = False) -> Tree:
-    """Raises `ValueError` or `struct.error` for what is no tree."""
+    """Decode a tree. Raises `ValueError` or `struct.error` for what is no tree."""
     if not data.startswith(_FORMAT_2):
         return _decode_format_1(data)
     # `tuple.__new__` skips the named tuple's constructor, which is half of this loop's time.
-    unpack, header_size, make, end = _HEADER.unpack_from, _HEADER.size, tuple.__new__, len(data)
-    tree, offset, hidden = {}, 1, -1 if with_ignored else ord(IGNORED)
+    unpack = _HEADER.unpack_from
+    header_size = _HEADER.size
+    make = tuple.__new__
+    end = len(data)
+    tree = {}
+    offset = 1
+    hidden = -1 if with_ignored else ord(IGNORED)
     while offset < end:
         kind, mode, size, name_length, ref_length, inode, links, generation, metadata_length = unpack(data, offset)
         name_start = offset + header_size
@@ -127,20 +135,25 @@ def _decode_format_1(data: bytes) -> Tree:
 
 
 def _encoded_entries(data: bytes) -> set[bytes]:
-    unpack, header_size, end = _LENGTHS.unpack_from, _HEADER.size, len(data)
+    unpack = _LENGTHS.unpack_from
+    header_size = _HEADER.size
+    end = len(data)
     entries, offset = set(), 1
     while offset < end:
         name_length, ref_length, metadata_length = unpack(data, offset)
-        start, offset = offset, offset + header_size + name_length + ref_length + metadata_length
+        start = offset
+        offset = offset + header_size + name_length + ref_length + metadata_length
         entries.add(data[start:offset])
     return entries
 
 
 def _without_common(one: bytes, other: bytes) -> tuple[Tree, Tree]:
-    """Most of a folder stays the same, and need not be decoded."""
+    """Decode the entries in which two trees differ. Most of a folder stays the same, and need not be decoded."""
     if one.startswith(_FORMAT_2) and other.startswith(_FORMAT_2):
-        ones, others = _encoded_entries(one), _encoded_entries(other)
-        one, other = _FORMAT_2 + b"".join(ones - others), _FORMAT_2 + b"".join(others - ones)
+        ones = _encoded_entries(one)
+        others = _encoded_entries(other)
+        one = _FORMAT_2 + b"".join(ones - others)
+        other = _FORMAT_2 + b"".join(others - ones)
     return decode_tree(one, True), decode_tree(other, True)
 
 
@@ -152,7 +165,7 @@ def entry_to_json(entry: Entry | None) -> list[object] | None:
 
 
 def entry_from_json(fields: list[Any] | None) -> Entry | None:
-    """Format 1 has only the first four."""
+    """Decode an entry from its fields. Format 1 has only the first four."""
     if not fields:
         return None
     metadata = None if len(fields) == 4 or fields[4] is None else bytes.fromhex(fields[4])
@@ -160,7 +173,7 @@ def entry_from_json(fields: list[Any] | None) -> Entry | None:
 
 
 class Snapshot:
-    """Roots are absolute real paths. A root that did not exist has no entry."""
+    """The state of some roots at one moment. Roots are absolute real paths. A root that did not exist has no entry."""
 
     def __init__(
         self, blobs: Blobs, roots: dict[str, Entry | None], link_targets: dict[str, Entry | None] | None = None
@@ -203,7 +216,7 @@ class Snapshot:
         return entry
 
     def walk(self, path: str) -> Iterator[tuple[str, Entry]]:
-        """What is at a path, and everything under it."""
+        """Yield what is at a path, and everything under it."""
         top = self.get(path)
         stack = [(path, top)] if top else []
         while stack:
@@ -212,8 +225,9 @@ class Snapshot:
             stack += [(f"{path}/{os.fsdecode(name)}", child) for name, child in self.children(entry).items()]
 
     def ignored_in(self, path: str, most_entries: int | None = None) -> Iterator[tuple[str, Entry]]:
-        """Under a path, the shallowest first."""
-        folders, seen = deque([(path, self.get(path))]), 0
+        """Yield the ignored entries under a path, the shallowest first."""
+        folders = deque([(path, self.get(path))])
+        seen = 0
         while folders and (most_entries is None or seen < most_entries):
             path, folder = folders.popleft()
             for name, entry in decode_tree(self._encoded_tree(folder), True).items():
@@ -234,7 +248,7 @@ class Snapshot:
         return found
 
     def changes_to(self, later: "Snapshot") -> dict[str, Change]:
-        """Every path that differs, under the roots that both know. Equal sides mean other hard links."""
+        """Return every path that differs, under the roots that both know. Equal sides mean other hard links."""
         changes = {}
         for path, old, new in self.differences_to(later):
             before = old.bare() if old and old.kind != IGNORED else None
@@ -248,7 +262,10 @@ class Snapshot:
         return changes
 
     def _linked_file_differs(self, later: "Snapshot", path: str, before: Entry, after: Entry) -> bool:
-        """A name that it gains or loses elsewhere, as when pnpm installs another project, is no change."""
+        """Whether a file with several names has changed.
+
+        A name that it gains or loses elsewhere, as when pnpm installs another project, is no change.
+        """
         if before.kind == after.kind == UNPROTECTED:
             return (before.inode, before.mode) != (after.inode, after.mode)
         if before != after or before.inode in (0, after.inode):
@@ -256,13 +273,14 @@ class Snapshot:
         return self.hard_links.get(before.link_key, {path}) != later.hard_links.get(after.link_key, {path})
 
     def differences_to(self, later: "Snapshot") -> list[Difference]:
-        """Also of ignored paths, and where only an inode differs."""
+        """List the raw differences, also of ignored paths, and where only an inode differs."""
         if self._compared is None or self._compared[0] is not later:
             self._compared = later, list(self._compare(later))
         return self._compared[1]
 
     def _compare(self, later: "Snapshot") -> Iterator[Difference]:
-        olds, news = self.roots | self.link_targets, later.roots | later.link_targets
+        olds = self.roots | self.link_targets
+        news = later.roots | later.link_targets
         stack = [(root, entry, news[root]) for root, entry in olds.items() if root in news]
         while stack:
             path, old, new = found = stack.pop()

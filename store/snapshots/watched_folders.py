@@ -1,7 +1,7 @@
-"""Which folders' listings still hold, by what the kernel has reported.
+"""Track which folders' listings still hold, by the kernel's events.
 
-A folder is watched before it is listed, so a change is either in its listing or in the queue. An event only says
-where to look: what happened there is found by the scan, and the order of events does not matter.
+A folder is watched before it is listed, so a change is either in its listing or in the queue. An event only says where
+to look: what happened there is found by the scan, and the order of events does not matter.
 """
 
 import os
@@ -18,7 +18,10 @@ _WRITER_GONE = inotify.CLOSED_AFTER_WRITING | inotify.DELETED | inotify.MOVED_FR
 
 
 class WatchedFolders:
-    """A round is `take_events`, a scan that tells this what it sees, and `settle`."""
+    """The watched folders, with their listings.
+
+    A round is `take_events`, a scan that tells this what it sees, and `settle`.
+    """
 
     def __init__(self) -> None:
         self._inotify = inotify.Inotify()
@@ -40,8 +43,10 @@ class WatchedFolders:
         self._inotify.close()
 
     def take_events(self) -> bool:
-        """False if some were lost."""
-        self._round_began, self.links_changed, complete = time.time_ns(), False, True
+        """Apply the queued events, and return False if some were lost."""
+        self._round_began = time.time_ns()
+        self.links_changed = False
+        complete = True
         for watch, kind, name in self._inotify.events():
             if kind & inotify.OVERFLOW:
                 complete = False
@@ -62,7 +67,10 @@ class WatchedFolders:
             folder = folder.rpartition(b"/")[0]
 
     def check_root(self, root: bytes) -> None:
-        """Nothing above a root is watched, so nothing reports that it was moved or replaced."""
+        """Check a root's own stamp.
+
+        Nothing above a root is watched, so nothing reports that it was moved or replaced.
+        """
         try:
             if root in self.current and stamp(os.lstat(root)) != self.current[root][0]:
                 self.suspect(root)
@@ -98,14 +106,16 @@ class WatchedFolders:
         for folder, listing in self.earlier.items():
             self._forget(_subfolders(folder, listing) - _subfolders(folder, self.current.get(folder)))
         self._forget(folder for folder in (*self.earlier, *self._entered) if folder not in self.current)
-        self.earlier, self._entered = {}, []
+        self.earlier = {}
+        self._entered = []
 
     def _watch(self, folder: bytes, fd: int) -> bool:
-        """Whether this folder is new at this path."""
+        """Watch a folder, and return whether it is new at this path."""
         try:
             watch = self._inotify.watch(fd)
         except OSError:
-            watch, self.out_of_watches = _NO_WATCH, True
+            watch = _NO_WATCH
+            self.out_of_watches = True
         if self._watches.get(folder) == watch:
             return False
         self._unwatch(folder)
@@ -130,7 +140,10 @@ class WatchedFolders:
         return array("q", map(stamp, files)).tobytes() == listing[2]
 
     def _check_open_files(self) -> None:
-        """Writing through a memory map causes no event until the file is closed."""
+        """Check the stamps of files that are open for writing.
+
+        Writing through a memory map causes no event until the file is closed.
+        """
         for path, before in list(self._open_files.items()):
             try:
                 self._open_files[path] = now = trusted_stamp(os.lstat(path), self._round_began)

@@ -1,7 +1,7 @@
-"""Snapshots that look only where the kernel has reported a change.
+"""Take snapshots that look only where the kernel has reported a change.
 
-Two kinds of write can go unreported: through a hard link that lies outside the roots or is gone again, and through
-a memory map that is still open. A plain `capture` finds those, since it checks every stamp that it is left.
+Two kinds of write can go unreported: through a hard link that lies outside the roots or is gone again, and through a
+memory map that is still open. A plain `capture` finds those, since it checks every stamp that it is left.
 """
 
 import os
@@ -22,7 +22,10 @@ COST_OF_A_FILE = 32 << 10
 
 
 class Watcher:
-    """For one thread. It does nothing between calls. Where it cannot watch, it scans in full."""
+    """Takes repeated snapshots, for one thread.
+
+    It does nothing between calls. Where it cannot watch, it scans in full.
+    """
 
     def __init__(self, scope: SnapshotScope) -> None:
         self._scope = scope
@@ -32,7 +35,7 @@ class Watcher:
     def capture(
         self, blobs: Blobs, roots: list[str], progress: Progress = no_progress, only_what_fits: bool = False
     ) -> CaptureResult:
-        """The same as a plain `capture`."""
+        """Take a snapshot, with the same result as a plain `capture`."""
         if self._watch and not self._watch.holds_for(blobs, roots):
             self.close()
         if self._watch is None and roots != self._unwatchable:
@@ -40,7 +43,8 @@ class Watcher:
                 self._watch = _Watch(blobs, self._scope, roots)
         if self._watch is None:
             return capture(blobs, self._scope, roots, progress=progress, only_what_fits=only_what_fits)
-        watch, self._watch = self._watch, None
+        watch = self._watch
+        self._watch = None
         try:
             result = watch.capture(blobs, progress, only_what_fits)
         except BaseException:
@@ -63,17 +67,20 @@ class Watcher:
         return self._watch is not None
 
     def close(self) -> None:
-        watch, self._watch = self._watch, None
+        watch = self._watch
+        self._watch = None
         if watch:
             with closing(watch):
                 watch.save()
 
 
 class _Watch:
-    """Of one list of roots, on file systems and a store that stay as they are."""
+    """A watch of one list of roots, on file systems and a store that stay as they are."""
 
     def __init__(self, blobs: Blobs, scope: SnapshotScope, roots: list[str]) -> None:
-        self._scope, self._roots, self._epoch = scope, list(roots), blobs.epoch()
+        self._scope = scope
+        self._roots = list(roots)
+        self._epoch = blobs.epoch()
         if any(inner.startswith(outer + "/") for inner in roots for outer in roots):
             raise OSError("A root lies in another, as a worktree may in its bare repository.")
         with ExitStack() as resources:

@@ -19,7 +19,7 @@ _after_write: ContextVar[Callable[[Path], None] | None] = ContextVar("takeback.a
 
 @contextmanager
 def after_each_write(copy: Callable[[Path], None]) -> Iterator[None]:
-    """Within it, a durable `write_file` returns only once `copy` has had the file."""
+    """Make each durable `write_file` within it return only once `copy` has had the file."""
     token = _after_write.set(copy)
     try:
         yield
@@ -61,7 +61,7 @@ def open_private(path: Path, flags: int) -> int:
 
 @contextmanager
 def naming(path: Path | str) -> Iterator[None]:
-    """Errors of `write` and `fsync` carry no file name. People need one."""
+    """Add a file's name to the errors of `write` and `fsync`, which carry none."""
     try:
         yield
     except OSError as error:
@@ -76,7 +76,7 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 def append_to(path: Path, data: bytes) -> None:
-    """It is not synced."""
+    """Append to a file, without syncing it."""
     fd = open_private(path, os.O_WRONLY | os.O_APPEND)
     try:
         with naming(path):
@@ -107,7 +107,7 @@ def write_file(path: Path, data: bytes, durable: bool = True) -> None:
 
 
 def remove(path: Path) -> None:
-    """A file, or a folder with all in it, read-only ones too. No link is followed."""
+    """Remove a file, or a folder with all in it, read-only ones too. No link is followed."""
     if path.is_symlink() or not path.is_dir():
         return path.unlink(missing_ok=True)
     path.chmod(0o700)
@@ -123,7 +123,7 @@ def write_json(path: Path, value: object, durable: bool = True) -> None:
 
 
 def read_json(path: Path) -> Any:
-    """None when there is no such file."""
+    """Read a JSON file, or return None if there is none."""
     try:
         return json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -133,7 +133,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_hint(path: Path) -> Any:
-    """For files that are not synced, where a damaged one means the same as none."""
+    """Read a JSON file that is not synced, so that a damaged one means the same as none."""
     try:
         return read_json(path)
     except TakebackError:

@@ -1,4 +1,4 @@
-"""Telling a file from a later one with the same inode number, which Linux reuses at once."""
+"""Tell a file from a later one with the same inode number, which Linux reuses at once."""
 
 import fcntl
 import os
@@ -16,7 +16,7 @@ _COARSE_CLOCK = 5
 
 
 def generation_of(fd: int) -> int:
-    """0 where the file system does not say."""
+    """Return the generation of a file's inode, or 0 where the file system does not say."""
     if sys.platform == "linux":
         with suppress(OSError):
             return int(struct.unpack_from("I", fcntl.ioctl(fd, _GET_GENERATION, bytes(8)))[0])
@@ -24,12 +24,15 @@ def generation_of(fd: int) -> int:
 
 
 def file_clock_ns() -> int:
-    """The time that a file made now would bear. It lags behind `time.time_ns` by up to a tick."""
+    """Return the time that a file made now would bear. It lags behind `time.time_ns` by up to a tick."""
     return time.clock_gettime_ns(_COARSE_CLOCK) if sys.platform == "linux" else time.time_ns()
 
 
 def birth_ns(path: str) -> int | None:
-    """None where it is not known. On macOS it tells nothing, since unpacking an old file sets it back."""
+    """Return when a file was created, or None if that is not known.
+
+    On macOS it tells nothing, since unpacking an old file sets it back.
+    """
     return _birth_reader()(os.fsencode(path))
 
 
@@ -37,7 +40,8 @@ def birth_ns(path: str) -> int | None:
 def _birth_reader() -> Callable[[bytes], int | None]:
     import ctypes
 
-    statx, answer = getattr(ctypes.CDLL(None), "statx", None), ctypes.c_char * 256
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+    answer = ctypes.c_char * 256
 
     def read(path: bytes) -> int | None:
         found = answer()

@@ -1,4 +1,4 @@
-"""Linux's reports of changes in folders, and where they can be relied on."""
+"""Watch folders with Linux's inotify, and tell where it can be relied on."""
 
 import ctypes
 import fcntl
@@ -24,7 +24,7 @@ LOCAL_FILE_SYSTEMS = {"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "over
 
 
 class Inotify:
-    """Raises `OSError` where there is no such thing, or the user has no instance or watch left."""
+    """An inotify instance. Raises `OSError` where there is no such thing, or the user has no instance or watch left."""
 
     def __init__(self) -> None:
         if sys.platform != "linux":
@@ -33,7 +33,10 @@ class Inotify:
         self._fd = _checked(self._libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK))
 
     def watch(self, folder_fd: int) -> int:
-        """The number that a folder's events will bear. It is the same for as long as that folder is watched."""
+        """Watch a folder, and return the number that its events will bear.
+
+        That stays the same for as long as it is watched.
+        """
         # A path might lead to another folder by now.
         return _checked(self._libc.inotify_add_watch(self._fd, b"/proc/self/fd/%d" % folder_fd, _CHANGES))
 
@@ -41,9 +44,13 @@ class Inotify:
         self._libc.inotify_rm_watch(self._fd, watch)  # Fails if the folder is gone, and its watch with it.
 
     def events(self) -> Iterator[tuple[int, int, bytes]]:
-        """Watch, kind and name of those that are queued now. A busy writer cannot make this go on for ever."""
+        """Yield the watch, kind and name of the events that are queued now.
+
+        A busy writer cannot make this go on for ever.
+        """
         (size,) = struct.unpack("i", fcntl.ioctl(self._fd, termios.FIONREAD, bytes(4)))
-        data, offset = os.read(self._fd, size) if size else b"", 0
+        data = os.read(self._fd, size) if size else b""
+        offset = 0
         while offset < len(data):
             watch, kind, _, length = _EVENT_HEADER.unpack_from(data, offset)
             offset += _EVENT_HEADER.size + length

@@ -1,4 +1,4 @@
-"""What is mounted where. A run protects the mounts that it began with, and enters no other."""
+"""Read what is mounted where. A run protects the mounts that it began with, and enters no other."""
 
 import os
 import re
@@ -39,7 +39,7 @@ def parse(table: bytes) -> list[Mount]:
 
 
 def mounted() -> dict[str, str]:
-    """Each mount point, with a description of all that is mounted on it."""
+    """Map each mount point to a description of all that is mounted on it."""
     found: dict[str, str] = {}
     for point, kind, source in _read():
         found[point] = f"{found.get(point, '')}{kind} {source};"
@@ -47,13 +47,16 @@ def mounted() -> dict[str, str]:
 
 
 def at_start(workspace: str) -> dict[str, str]:
-    """What a run keeps. Its own folder is known by inode, since a container and its host see other mounts there."""
+    """Return the mounts for a new run to remember.
+
+    Its own folder is known by inode, since a container and its host see other mounts there.
+    """
     found = {point: what for point, what in mounted().items() if not is_within(workspace, point)}
     return {**found, workspace: _inode_of(workspace)}
 
 
 def known_to(run_folder: Path, workspace: str) -> dict[str, str]:
-    """They are noted the first time that this is asked."""
+    """Return the mounts that a run began with. They are noted the first time that this is asked."""
     known: dict[str, str] | None = read_hint(run_folder / FILE_NAME)
     return accept(run_folder, at_start(workspace)) if known is None else known
 
@@ -66,13 +69,13 @@ def accept(run_folder: Path, known: dict[str, str]) -> dict[str, str]:
 
 
 def with_those_of(paths: list[str], known: Mapping[str, str]) -> dict[str, str]:
-    """For newly tracked paths: what is mounted in and above them now counts as known."""
+    """Add what is now mounted in and above newly tracked paths to the known mounts."""
     others = {point: what for point, what in known.items() if not overlap([point], paths)}
     return others | {point: what for point, what in mounted().items() if overlap([point], paths)}
 
 
 def barriers(workspace: str, known: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
-    """The paths that must not be entered, each with the reason."""
+    """Return the paths that must not be entered, each with the reason."""
     found = {
         point: NEW if point in now else GONE
         for point in known.keys() | now.keys()

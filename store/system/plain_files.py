@@ -1,4 +1,4 @@
-"""Reading a file whose place a repository or an agent controls. A FIFO, a device or a huge file may stand there."""
+"""Safely read a file whose place a repository or an agent controls. A FIFO, a device or a huge file may stand there."""
 
 import errno
 import os

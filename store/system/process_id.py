@@ -1,4 +1,4 @@
-"""A process, told apart from a later one with the same pid."""
+"""Identify a process, so that it is told apart from a later one with the same pid."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def identify(pid: int) -> str | None:
-    """`PID:START`, or None when there is no such live process."""
+    """Return `PID:START`, or None when there is no such live process."""
     started = _started(pid)
     return f"{pid}:{started}" if started else None
 

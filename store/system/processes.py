@@ -59,7 +59,9 @@ class ProcessTable:
         import psutil
 
         pids = set(psutil.pids())
-        self.processes, self._parents, self._children = {}, {}, {}
+        self.processes = {}
+        self._parents = {}
+        self._children = {}
         for pid in pids - self._unrelated:
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)

@@ -1,4 +1,4 @@
-"""Where a git checkout begins and ends on the disk."""
+"""Find where a git checkout begins and ends on the disk."""
 
 import os
 from contextlib import suppress
@@ -8,7 +8,7 @@ from takeback.store.system.plain_files import open_plain
 
 
 def nearest_checkout(folder: str) -> str | None:
-    """The top of the worktree that a folder lies in."""
+    """Return the top of the worktree that a folder lies in."""
     for top in (Path(folder), *Path(folder).parents):
         if os.path.isfile(top / ".git") or os.path.exists(top / ".git/HEAD"):
             return str(top)
@@ -23,7 +23,7 @@ def git_dir_at(place: str) -> str:
 
 
 def common_dir_at(git_dir: str) -> str:
-    """The folder that all of a repository's worktrees share."""
+    """Return the folder that all of a repository's worktrees share."""
     return os.path.realpath(os.path.join(git_dir, first_line(f"{git_dir}/commondir")))
 
 

@@ -1,4 +1,4 @@
-"""What an agent's adapter has to supply. One is made for each launch."""
+"""The interface that each agent's adapter implements. One adapter is made for each launch."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -14,6 +14,8 @@ HOOK_TIMEOUT = 3600
 
 @dataclass(frozen=True)
 class Start:
+    """What an adapter is told about the launch."""
+
     settings: AgentSettings
     model: str | None
     arguments: list[str]
@@ -39,7 +41,10 @@ class Invocation:
 
 
 class Adapter(ABC):
-    """A line or a payload that makes a method raise is kept as an unknown one, and the launch goes on."""
+    """Builds an agent's command line, and turns its output and hooks into events.
+
+    A line or a payload that makes a method raise is kept as an unknown one, and the launch goes on.
+    """
 
     install_help = ""
     login_help = ""
@@ -52,36 +57,51 @@ class Adapter(ABC):
 
     @abstractmethod
     def invocation(self) -> Invocation:
-        """It may write in the start's `folder`, and nowhere else. Arguments that it cannot go with are an error."""
+        """Return how to start the agent.
+
+        It may write in the start's `folder`, and nowhere else. Arguments that it cannot go with are an error.
+        """
 
     @abstractmethod
     def permissions(self) -> str:
-        """What the agent may do without asking, in a sentence or two. This writes nothing."""
+        """Say what the agent may do without asking, in a sentence or two. This writes nothing."""
 
     @abstractmethod
     def open_command(self, conversation: str) -> list[str]:
-        """With which a person opens the conversation, from the start's `cwd`. Empty if there is none."""
+        """Return the command with which a person opens the conversation, from the start's `cwd`.
+
+        It is empty if there is none.
+        """
 
     @abstractmethod
     def read(self, line: str) -> list[AgentEvent] | None:
-        """A line of standard output, without its end. None if it is not understood, and is to be shown as it is."""
+        """Turn a line of standard output, without its end, into events.
+
+        None means that it is not understood, and is to be shown as it is.
+        """
 
     def read_error(self, line: str) -> list[AgentEvent] | None:
-        """The same for standard error."""
+        """Do the same for a line of standard error."""
         return None
 
     @abstractmethod
     def hook(self, event: str, payload: dict[str, Any]) -> list[AgentEvent]:
-        """The hook waits until the news has been journaled. All earlier output has been `read` by then."""
+        """Turn a hook's input into events.
+
+        The hook waits until they have been journaled. All earlier output has been `read` by then.
+        """
 
     def hook_output(self, event: str, payload: dict[str, Any]) -> str:
-        """What a hook that was not refused prints."""
+        """Return what a hook that was not refused prints."""
         return ""
 
     @abstractmethod
     def verdict(self, status: int | None) -> StopReason | None:
-        """None if the agent finished its turn. A negative status is a signal; None, that it concluded and lingered."""
+        """Say why the agent did not finish its turn, or return None if it did.
+
+        A negative status is a signal, and None means that it concluded and lingered.
+        """
 
     def suspected_limit(self) -> StopReason | None:
-        """Asked before a hang is declared: a limit that the agent waits out without a word, if there is any sign."""
+        """Return a limit that the agent may be waiting out without a word. This is asked before a hang is declared."""
         return None

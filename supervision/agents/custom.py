@@ -1,4 +1,4 @@
-"""An agent that a policy describes: commands to start and continue it, and what its exit statuses mean."""
+"""The adapter for an agent that a policy describes by its commands and the meanings of its exit statuses."""
 
 import os
 import re
@@ -46,7 +46,8 @@ class Custom(Adapter):
         self._question: deque[str] = deque(maxlen=_LINES_OF_A_QUESTION)
 
     def invocation(self) -> Invocation:
-        start, settings = self.start, self.start.settings
+        start = self.start
+        settings = self.start.settings
         command = settings.resume if start.conversation and settings.resume else settings.command
         model_args = settings.model_args if start.model else []
         wanted = used_in([*command, *model_args])
@@ -62,7 +63,8 @@ class Custom(Adapter):
         )
 
     def _check(self, wanted: set[str]) -> None:
-        prompt, model = self.start.prompt, self.start.model
+        prompt = self.start.prompt
+        model = self.start.model
         if "model" in wanted and not model:
             raise TakebackError("bad_arguments", "The agent's command has {model}, but the policy gives no `models`.")
         if model and "model" not in used_in([*self.start.settings.command, *self.start.settings.model_args]):
@@ -82,7 +84,8 @@ class Custom(Adapter):
         return "It may do whatever its command and its own settings allow; takeback grants and withholds nothing."
 
     def open_command(self, conversation: str) -> list[str]:
-        command, model = self.start.settings.open, self.start.model
+        command = self.start.settings.open
+        model = self.start.model
         if not model and "model" in used_in(command):
             return []
         return fill(command, {"conversation": conversation, "model": model or ""})
@@ -122,13 +125,13 @@ class Custom(Adapter):
         return StopReason(cast(TroubleKind, kind), message, self._reset_time(lines) if kind == "limit" else None)
 
     def _reset_time(self, lines: list[str]) -> float | None:
-        """The latest that it gave."""
+        """Return the last reset time that the agent printed."""
         times = (reset_time(line, time.time(), self.start.environment.get("TZ")) for line in reversed(lines))
         return next(filter(None, times), None)
 
 
 def _ending(lines: list[str]) -> str:
-    """As many of the last lines as a message holds."""
+    """Join as many of the last lines as a message holds."""
     while len(lines) > 1 and len("\n".join(lines)) > MESSAGE_LIMIT:
         lines = lines[1:]
     return "\n".join(lines)[:MESSAGE_LIMIT]

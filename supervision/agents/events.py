@@ -1,4 +1,4 @@
-"""What an adapter makes of an agent's stream and hooks, in words that are the same for every agent."""
+"""The events that an adapter makes of an agent's stream and hooks. They are the same for every agent."""
 
 import re
 from dataclasses import dataclass, field, fields
@@ -8,7 +8,10 @@ from takeback.contract.names import TroubleKind
 
 @dataclass(frozen=True)
 class _Checked:
-    """Its text comes from the agent's JSON. A wrong type makes that line an unknown one, and breaks nothing later."""
+    """Checks the types of text fields, which come from the agent's JSON.
+
+    A wrong type makes that line an unknown one, and breaks nothing later.
+    """
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -79,14 +82,17 @@ class ToolCall(_Checked):
 
 @dataclass(frozen=True)
 class CallBegan:
-    """Only from a hook that holds the tool back until it is answered."""
+    """A tool call is about to run. It comes only from a hook that holds the tool back until it is answered."""
 
     call: ToolCall
 
 
 @dataclass(frozen=True)
 class CallEnded(_Checked):
-    """From the hook after a tool, and again from the stream, because that hook does not always fire."""
+    """A tool call has ended.
+
+    It comes from the hook after a tool, and again from the stream, because that hook does not always fire.
+    """
 
     id: str
     ok: bool
@@ -102,7 +108,10 @@ class Unhooked:
 
 @dataclass(frozen=True)
 class Stalled:
-    """The agent has met this, and waits or retries by itself. It is stopped if that is hopeless or takes long."""
+    """The agent has met an obstacle, and waits or retries by itself.
+
+    It is stopped if that is hopeless or takes long.
+    """
 
     reason: StopReason
 

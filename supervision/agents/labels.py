@@ -1,4 +1,4 @@
-"""The labels of tool calls, which read the same whichever agent made them."""
+"""Label tool calls, so that they read the same whichever agent made them."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _PATCHED_FILE = re.compile(r"^\*\*\* (?:(Add|Update|Delete) File|Move to): (.+)"
 
 
 def patched_files(patch: str) -> list[tuple[str, str]]:
-    """Each with what the patch does to it: add, update or delete."""
+    """List a patch's files, each with what the patch does to it: add, update or delete."""
     return [(kind.lower(), path.strip()) for kind, path in _named_in(patch) if kind]
 
 
@@ -39,7 +39,7 @@ def shell_line(arguments: object) -> str:
 
 
 def written_paths(arguments: object, cwd: str) -> tuple[str, ...]:
-    """Of an editing tool's call, in any agent's spelling."""
+    """Return the files that an editing tool's call names, in any agent's spelling."""
     given = arguments if isinstance(arguments, dict) else {}
     paths = [given.get(key) for key in ("file_path", "notebook_path", "filePath")]
     for patch in (given.get("command"), given.get("patchText")):
@@ -49,12 +49,12 @@ def written_paths(arguments: object, cwd: str) -> tuple[str, ...]:
 
 
 def of_file(verb: str, path: str, cwd: str) -> str:
-    """Such as `Edit src/app.py`."""
+    """Label a call on one file, such as `Edit src/app.py`."""
     return f"{verb} {relative(os.path.normpath(os.path.join(cwd, path[:_LONGEST])), cwd)}"
 
 
 def of_tool(tool: str, arguments: object) -> str:
-    """For any other: its name, and the first text among its arguments."""
+    """Label any other call, by its tool and the first text among its arguments."""
     values = arguments.values() if isinstance(arguments, dict) else [arguments]
     first = next((value for value in values if isinstance(value, str)), "")
     return " ".join([tool, *first[:_LONGEST].split()])

@@ -1,4 +1,4 @@
-"""Which adapter an agent's settings call for."""
+"""Find the adapter that an agent's settings name."""
 
 import importlib
 
@@ -6,7 +6,7 @@ from takeback.supervision.agents.adapter import Adapter, Start
 
 
 def adapter_for(start: Start) -> Adapter:
-    """Only the one that is needed is imported."""
+    """Make the adapter for a launch. Only its own module is imported."""
     name = start.settings.adapter
     module = importlib.import_module(f"{__package__}.{name}.adapter" if name else f"{__package__}.custom")
     kind: type[Adapter] = getattr(module, (name or "custom").capitalize())

@@ -1,4 +1,7 @@
-"""When a limit ends, by its error message. Whatever is in doubt gives no time: polling is better than a wrong wait."""
+"""Read when a limit ends from its error message.
+
+Whatever is in doubt gives no time: polling is better than a wrong wait.
+"""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +33,10 @@ _POSIX_ZONE = re.compile(r"(?:[A-Za-z]{3,}|<[^>]+>)([+-]?)(\d\d?)(?::(\d\d))?")
 
 
 def reset_time(message: str, now: float, zone: str | None = None) -> float | None:
-    """Seconds since the epoch, possibly past. `zone` is the agent's `TZ`, for a time that names no zone."""
+    """Return the reset time in seconds since the epoch, possibly past.
+
+    `zone` is the agent's `TZ`, for a time that names no zone.
+    """
     message = message[:_LONGEST]
     if epoch := _EPOCH.search(message):
         return float(epoch[1])
@@ -61,7 +67,8 @@ def _resolve(moment: re.Match[str], now: float, zone: tzinfo | None) -> float:
 
 
 def _clock(moment: re.Match[str]) -> time:
-    hour, half = int(moment["hour"]), (moment["half"] or "").lower()
+    hour = int(moment["hour"])
+    half = (moment["half"] or "").lower()
     if half and 1 <= hour <= 12:
         hour = hour % 12 + (12 if half == "p" else 0)
     elif half or not moment["minute"]:
@@ -70,7 +77,7 @@ def _clock(moment: re.Match[str]) -> time:
 
 
 def _days(moment: re.Match[str], today: date) -> Iterator[date]:
-    """Those that the message may mean."""
+    """Yield the days that the message may mean."""
     if moment["iso"]:
         yield date.fromisoformat(moment["iso"])
     elif moment["month"]:
@@ -82,7 +89,10 @@ def _days(moment: re.Match[str], today: date) -> Iterator[date]:
 
 
 def _zone_of(moment: re.Match[str], variable: str | None) -> tzinfo | None:
-    """None is this machine's. One that is not known is an error, and so are most abbreviations, being ambiguous."""
+    """Return the message's time zone, or None for this machine's.
+
+    One that is not known is an error, and so are most abbreviations, being ambiguous.
+    """
     if name := moment["named"] or moment["short"]:
         if offset := _OFFSET.fullmatch(name):
             return _fixed(offset, east=offset[1] == "+")

@@ -1,4 +1,4 @@
-"""The user's own arguments, as the parser of Gemini CLI and opencode takes them."""
+"""Parse the user's own arguments as yargs does, the parser of Gemini CLI and opencode."""
 
 import re
 
@@ -7,12 +7,18 @@ from takeback.supervision.agents.adapter import Start
 
 
 def given(arguments: list[str], *flags: str) -> list[str]:
-    """Those of the flags that are there, each with its values. `--a-b` may be spelt `--aB`, and `-a -b` as `-ab`."""
+    """Return those of the flags that are there, each with its values.
+
+    `--a-b` may be spelt `--aB`, and `-a -b` as `-ab`.
+    """
     return _split(arguments, flags)[0]
 
 
 def with_model(start: Start) -> list[str]:
-    """The user's arguments. A fallback's model replaces theirs, and the policy's default does not."""
+    """Return the user's arguments with the model to use.
+
+    A fallback's model replaces theirs, and the policy's default does not.
+    """
     theirs, others = _split(start.arguments, ("-m", "--model"))
     if not start.model or (theirs and [start.model] == start.settings.models[:1]):
         return start.arguments

@@ -1,1 +1,1 @@
-"""Interactive agents, which report through their hooks."""
+"""The hook script of interactive agents. Its path stands in users' settings, so it cannot move."""

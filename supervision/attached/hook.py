@@ -23,7 +23,10 @@ def name_for(workspace: str) -> str:
 
 
 def workspace_for(installed_in: str, agent: str, payload: bytes) -> str:
-    """Settings also reach another worktree, and a project that was copied or moved."""
+    """Find the workspace that a hook fired in.
+
+    Settings also reach another worktree, and a project that was copied or moved.
+    """
     started_in = os.environ.get("CLAUDE_PROJECT_DIR") if agent == "claude" else None
     here = os.path.realpath(started_in or ".")
     is_placed = started_in or f"{here}/".startswith(f"{installed_in}/")
@@ -53,7 +56,9 @@ def _is_linked_worktree(folder: str) -> bool:
 
 
 def connect(home: str, workspace: str) -> _socket.socket:
-    name, deadline, listener = name_for(workspace), time.monotonic() + START_TIMEOUT, 0
+    name = name_for(workspace)
+    deadline = time.monotonic() + START_TIMEOUT
+    listener = 0
     os.makedirs(home, 0o700, exist_ok=True)
     os.makedirs(f"{home}/services", 0o700, exist_ok=True)
     os.chdir(f"{home}/services")  # A socket's path may have only about a hundred bytes.
@@ -104,7 +109,8 @@ def main(home: str, installed_in: str, agent: str, event: str) -> None:
         if value == f"${{{name}}}":  # Gemini CLI leaves a reference to an unset variable as it is.
             del os.environ[name]
     home = os.path.realpath(os.path.expanduser(os.environ.get("TAKEBACK_HOME") or home))
-    payload, launch = sys.stdin.buffer.read(LARGEST_PAYLOAD + 1), os.environ.get("TAKEBACK_LAUNCH")
+    payload = sys.stdin.buffer.read(LARGEST_PAYLOAD + 1)
+    launch = os.environ.get("TAKEBACK_LAUNCH")
     workspace = workspace_for(installed_in, agent, payload)
     if launch and os.path.isdir(run := f"{home}/store/runs/{launch}"):
         if any(name.startswith("hook-") for name in os.listdir(run)):

@@ -1,1 +1,1 @@
-"""Moving a run to another machine, with never two of its agents alive."""
+"""Move a run to another machine, with never two of its agents alive."""

@@ -1,4 +1,4 @@
-"""Taking a movable run from a machine that is gone, and leaving one that another has taken."""
+"""Take a movable run from a machine that is gone, and leave one that another has taken."""
 
 import os
 import shutil
@@ -37,13 +37,14 @@ _PREFIXES_OF_A_MACHINE = ("XDG_", "TAKEBACK_", "TEMPORAL_")
 
 
 def take(run: StoredRun, run_id: str, bucket: Bucket, is_wanted: Callable[[], bool]) -> int:
-    """Returns the epoch in which this machine has the run. Safe to call again at any point."""
+    """Adopt a run, and return the epoch in which this machine has it. It is safe to call again at any point."""
     with adoption_lock(run) as staging:
         lease = Lease(bucket, run.key)
         found = lease.read()
         if found is None or found[0].run_id != run_id or found[0].newest_part is None:
             raise TakebackError("cannot_take", f"It is not in the shared store {bucket.url}.")
-        record, terms = found[0], LocalLease(run.folder).terms
+        record = found[0]
+        terms = LocalLease(run.folder).terms
         if terms is None or terms.token != record.token or is_behind(run, record):
             try:
                 record = _take_from_another(run, lease, *found, staging, is_wanted)
@@ -56,20 +57,25 @@ def take(run: StoredRun, run_id: str, bucket: Bucket, is_wanted: Callable[[], bo
 
 
 def leave(run: StoredRun, epoch: int) -> None:
-    """Its effects are another machine's to revert or forget, and the files here are left as they are."""
+    """Close this machine's copy of a run that another has taken.
+
+    Its effects are another machine's to revert or forget, and the files here are left as they are.
+    """
     with adoption_lock(run) as staging:
         shutil.rmtree(staging, ignore_errors=True)  # A download that was cut off has the run's credentials.
         terms = LocalLease(run.folder).terms
         if terms and terms.epoch <= epoch:
             _end_processes(run.key, run.log.state())
             with run.log.transaction() as log:
-                log.state.gate, log.state.phase, log.state.snapshot = "closed", "ended", None
+                log.state.gate = "closed"
+                log.state.phase = "ended"
+                log.state.snapshot = None
             close_in_store(run)
 
 
 @contextmanager
 def adoption_lock(run: StoredRun) -> Iterator[Path]:
-    """Keep the run from arriving or leaving meanwhile. Yields the folder to which it is downloaded."""
+    """Keep the run from being adopted or left meanwhile. Yields the folder to which it is downloaded."""
     staging = run.home.store_folder("arriving") / run.key
     with locked(staging.with_suffix(".lock")):
         yield staging
@@ -78,13 +84,15 @@ def adoption_lock(run: StoredRun) -> Iterator[Path]:
 def _take_from_another(
     run: StoredRun, lease: Lease, record: LeaseRecord, etag: str, staging: Path, is_wanted: Callable[[], bool]
 ) -> LeaseRecord:
-    first_seen, notes = time.monotonic(), staging.with_suffix(".json")
+    first_seen = time.monotonic()
+    notes = staging.with_suffix(".json")
     WorkspacePlacement(run, record, notes).check()
     lease.bucket.probe()
     _watch(lease, record, etag, first_seen, is_wanted)
     shutil.rmtree(staging, ignore_errors=True)
     digests = download(lease, record, run.home, staging)
-    staged, placement = StoredRun(run.home, run.key, staging), WorkspacePlacement(run, record, notes)
+    staged = StoredRun(run.home, run.key, staging)
+    placement = WorkspacePlacement(run, record, notes)
     state = staged.log.state()
     # A later snapshot may have changes of the open action, which would then be taken for a person's.
     files = state.snapshot if state.snapshot and not state.lent else record.files
@@ -112,7 +120,10 @@ def _take_from_another(
 
 
 def _watch(lease: Lease, record: LeaseRecord, etag: str, first_seen: float, is_wanted: Callable[[], bool]) -> None:
-    """The lease has lapsed once it has stayed the same for its whole length, by this machine's clock alone."""
+    """Wait for the lease to lapse.
+
+    It has once it has stayed the same for its whole length, by this machine's clock alone.
+    """
     while (left := first_seen + record.length - time.monotonic()) > 0:
         time.sleep(min(left, record.length * RENEW_EVERY))
         if not is_wanted() or (found := lease.read()) is None or found[1] != etag:
@@ -124,7 +135,7 @@ def _held(record: LeaseRecord) -> TakebackError:
 
 
 def _end_processes(key: str, state: LogState) -> None:
-    """On one host, they may only be frozen."""
+    """Kill the run's old processes. If the two homes share a host, they may only be frozen."""
     ProcessTree(key, state).end(signal.SIGKILL)
     for process in (state.supervisor, state.guard):
         with suppress(ProcessLookupError, PermissionError):
@@ -144,7 +155,8 @@ def _install(staged: StoredRun, run: StoredRun) -> StoredRun:
 def _continue_here(run: StoredRun, left: LeaseRecord, placement: WorkspacePlacement, notices: list[str]) -> None:
     if not placement.is_same_host:
         run.replace_spec(replace(run.spec, environment=_environment_here(run.spec.environment)))
-    workspace, name = Workspace(run), left.holder["name"]
+    workspace = Workspace(run)
+    name = left.holder["name"]
     if placement.is_in_place:
         # Changes after the old holder must have stopped may be a person's.
         (run.folder / "alive").touch(0o600)
@@ -153,7 +165,10 @@ def _continue_here(run: StoredRun, left: LeaseRecord, placement: WorkspacePlacem
         workspace.adopt_rebuilt_folder()
     with run.log.transaction() as log:
         state = log.state
-        state.epoch, state.supervisor, state.process, state.guard = left.epoch + 1, None, None, None
+        state.epoch = left.epoch + 1
+        state.supervisor = None
+        state.process = None
+        state.guard = None
         state.effects = state.effects and dict.fromkeys(state.effects, NO_PROCESS)
         log.add("relocated", machine=machine_id.own_name(), left=name, rebuilt=not placement.is_in_place)
         for text in notices:

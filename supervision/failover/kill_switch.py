@@ -1,7 +1,7 @@
-"""Having Linux itself end a movable run's command, for when none of takeback's processes can.
+"""Have Linux itself end a movable run's command, for when none of takeback's processes can.
 
-The guard holds the only writing end of a pipe, and the kernel kills the command's process group when that closes.
-A timer of the kernel's kills the guard, even a frozen one, unless it is put off in time.
+The lease renewer holds the only writing end of a pipe, and the kernel kills the command's process group when that
+closes. A timer of the kernel's kills the renewer, even a frozen one, unless it is put off in time.
 """
 
 import ctypes
@@ -25,10 +25,11 @@ def tie(reading_end: int, process_group: int) -> None:
 
 
 class KillTimer:
-    """Kills this process at a moment of `store.local_lease.clock`."""
+    """Kills this process at a moment of `local_lease.clock`."""
 
     def __init__(self) -> None:
-        self._timer, self._library = ctypes.c_void_p(), None
+        self._timer = ctypes.c_void_p()
+        self._library = None
         if sys.platform == "linux":
             library = ctypes.CDLL(None)
             library = library if hasattr(library, "timer_create") else ctypes.CDLL("librt.so.1")

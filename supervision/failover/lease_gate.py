@@ -1,4 +1,7 @@
-"""The supervisor's side of a movable run's lease: its command starts only under the lease, and does not outlive it."""
+"""Let a movable run's command start only under the lease, and end it when the lease lapses.
+
+This runs in the supervisor.
+"""
 
 import select
 import signal
@@ -18,7 +21,9 @@ _LAPSED = "The launch was stopped, because this machine could not keep the run's
 
 class LeaseGate:
     def __init__(self, run: StoredRun, fd: int) -> None:
-        self._key, self._local_lease, self.fd = run.key, LocalLease(run.folder), fd
+        self._key = run.key
+        self._local_lease = LocalLease(run.folder)
+        self.fd = fd
         self._log_state = LogState()
         self._is_ending = False
 
@@ -32,7 +37,10 @@ class LeaseGate:
         self.check()
 
     def check(self) -> None:
-        """Called from a signal's handler, so that it gets through whatever else the supervisor is doing."""
+        """Kill the launch if the lease has lapsed.
+
+        A signal's handler calls it, so that it gets through whatever else the supervisor is doing.
+        """
         if not self._is_ending and self._has_lapsed:
             self._is_ending = True
             with suppress(TakebackError):

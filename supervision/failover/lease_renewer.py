@@ -1,4 +1,4 @@
-"""The second process of a movable run's launch. It renews the lease and uploads. The launch dies with it.
+"""The process that renews a movable run's lease and uploads the run, beside the supervisor. The launch dies with it.
 
 It is apart from the supervisor so that either ends the agent when the other is frozen or killed.
 """
@@ -30,9 +30,13 @@ _LONGEST_OUTPUT_DELAY = 5.0
 
 class LeaseRenewer:
     def __init__(self, run: StoredRun, launch: int, supervisor: str) -> None:
-        self._run, self._launch, self._supervisor = run, launch, supervisor
-        self._shared, self._kill_timer = SharedRun.of(run), KillTimer()
-        self._length, self._epoch = self._shared.terms.lease, self._shared.terms.epoch
+        self._run = run
+        self._launch = launch
+        self._supervisor = supervisor
+        self._shared = SharedRun.of(run)
+        self._kill_timer = KillTimer()
+        self._length = self._shared.terms.lease
+        self._epoch = self._shared.terms.epoch
         self._until = clock() + max(self._length, 30.0)  # Nothing is started before the first renewal.
         self._is_stuck = False
         self._uploaded_all = threading.Event()
@@ -50,7 +54,10 @@ class LeaseRenewer:
             self._tree().end(signal.SIGKILL)
 
     def _renew(self) -> None:
-        """A machine that cannot upload must not keep the run from those that can."""
+        """Renew the lease for as long as uploads succeed.
+
+        A machine that cannot upload must not keep the run from those that can.
+        """
         while (sent_at := clock()) < self._until:
             pause = _TRY_AGAIN_AFTER
             if not self._is_stuck and self._attempt(self._shared.renew) and clock() < self._until:
@@ -70,11 +77,13 @@ class LeaseRenewer:
                 if self._is_stuck:
                     time.sleep(_TRY_AGAIN_AFTER)
                     continue
-                log_size, due = size, clock() + _LONGEST_OUTPUT_DELAY
+                log_size = size
+                due = clock() + _LONGEST_OUTPUT_DELAY
             if is_over:
                 return self._uploaded_all.set()
             time.sleep(_POLL if is_alive(self._supervisor) else _TRY_AGAIN_AFTER)
-        self._is_stuck, self._until = True, 0
+        self._is_stuck = True
+        self._until = 0
 
     def _attempt(self, step: Callable[[], None]) -> bool:
         try:
@@ -94,7 +103,7 @@ class LeaseRenewer:
         return None
 
     def _has_later_launch(self) -> bool:
-        """A later launch has its own guard, and its processes carry the same mark."""
+        """Whether a later launch has begun. It has its own renewer, and its processes carry the same mark."""
         with suppress(OSError, TakebackError):
             state = self._run.log.state()
             return state.launch > self._launch and state.guard != own_id()

@@ -1,4 +1,4 @@
-"""Finding a place for the files of a run that arrives from another machine. No folder is ever written over."""
+"""Put the files of a run from another machine in place. No folder is ever written over."""
 
 import json
 import os
@@ -43,18 +43,24 @@ _ON_ITS_MACHINE = re.compile(
 
 
 class WorkspacePlacement:
-    """A journal names files by their whole path, so a workspace has the same path on every machine."""
+    """Checks that a run's files can be placed here, and writes them.
+
+    A journal names files by their whole path, so a workspace has the same path on every machine.
+    """
 
     def __init__(self, run: StoredRun, record: LeaseRecord, notes: Path) -> None:
-        """`notes` keeps which folders on this machine have been the run's."""
-        self._run, self._record, self._notes, self._path = run, record, notes, record.workspace
+        """Look at the workspace's path on this machine. `notes` keeps which folders here have been the run's."""
+        self._run = run
+        self._record = record
+        self._notes = notes
+        self._path = record.workspace
         self._missing: dict[str, Entry] = {}
         self.is_same_host = machine_id.is_host_of(record.holder, run.home, self._path)
         self.is_in_place = self.is_same_host and identity_of(self._path) == record.identity
         """The very folder is here: the two homes share a disk."""
 
     def check(self) -> None:
-        """What can be told without a download."""
+        """Refuse the run for whatever can be told without a download."""
         if self.is_in_place:
             return
         if not (self._is_free or self._is_an_old_copy):
@@ -65,8 +71,9 @@ class WorkspacePlacement:
         self._check_unused()
 
     def _check_unused(self) -> None:
-        """A folder that somebody has gone on with is not put aside, or replaced, under their hands."""
-        run, identity = self._run, identity_of(self._path)
+        """Refuse a folder in which somebody has gone on working, so that it is not put aside under their hands."""
+        run = self._run
+        identity = identity_of(self._path)
         try:
             PathLock(run.home, run.key, self._record.run_id, "launch").check([self._path])
         except TakebackError:
@@ -81,10 +88,14 @@ class WorkspacePlacement:
             raise _refused(f"{self._path} has been changed there since the run left. Move that folder away")
 
     def check_services(self, staged: StoredRun) -> None:
-        """A revert here would reach another service of the same address, and could report what it has not done."""
+        """Refuse a run that has used a service on its own machine.
+
+        A revert here would reach another service of the same address, and could report what it has not done.
+        """
         if self.is_same_host:
             return
-        recorder, state = RunRecorder(staged), staged.log.state()
+        recorder = RunRecorder(staged)
+        state = staged.log.state()
         effects = [each for each in effect_log.load_all(staged.log) if not (each.empty or each.irreversible)]
         tracked = (each for each in state.databases or () if FOUND not in each)  # Those that were found stay behind.
         for name, fields in [*((it["name"], it) for it in tracked), *((e.id, e.data) for e in effects)]:
@@ -101,7 +112,10 @@ class WorkspacePlacement:
     def check_what_is_tracked(
         self, blobs: Blobs, scope: SnapshotScope, files: Snapshot, repositories: list[str]
     ) -> None:
-        """What has the same path here may be something else, and a revert would take it for the run's."""
+        """Refuse a run whose tracked paths differ here, or cannot be brought.
+
+        What has the same path here may be something else, and a revert would take it for the run's.
+        """
         if self.is_in_place:
             return
         is_top = files.get(f"{self._path}/.git") is not None
@@ -117,7 +131,7 @@ class WorkspacePlacement:
                 self._missing[root] = entry
 
     def rebuild(self, blobs: Blobs) -> list[str]:
-        """Returns what the person should know."""
+        """Write the missing files, and return what the person should know."""
         self.check()
         notices = []
         if self._is_an_old_copy:
@@ -133,15 +147,17 @@ class WorkspacePlacement:
         return notices
 
     def _write(self, blobs: Blobs, root: str, entry: Entry) -> tuple[dict[str, str], dict[str, str]]:
-        """Beside its place first, so that half of it is never taken for the whole."""
+        """Write one root beside its place and then move it there, so that half of it is never taken for the whole."""
         os.makedirs(parent := os.path.dirname(root), exist_ok=True)
-        draft, gaps = f"{parent.rstrip('/')}/.takeback-{self._run.key}", {}
+        draft = f"{parent.rstrip('/')}/.takeback-{self._run.key}"
+        gaps = {}
         discard(draft)
         with suppress(FileNotFoundError):
             os.unlink(draft)
         if entry.kind == FOLDER:
             rebuild = TreeBuilder(blobs, TreeState(root=entry), root, draft, lambda: None)
-            gaps, lacking = rebuild.run(), rebuild.lacking
+            gaps = rebuild.run()
+            lacking = rebuild.lacking
             write_json(self._notes, [*self._own_folders, identity_of(draft)])
             os.rename(draft, root)  # It replaces nothing but an empty folder.
         else:

@@ -1,1 +1,1 @@
-"""Turning an agent's hooks into journaled tool calls, for supervised and interactive agents."""
+"""Turn an agent's hooks into journaled tool calls, for supervised and for interactive agents."""

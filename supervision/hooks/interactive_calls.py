@@ -1,7 +1,7 @@
-"""An interactive agent's prompts and tool calls, as checkpoints and actions. All state is in the run's log.
+"""Turn an interactive agent's prompts and tool calls into checkpoints and actions.
 
 In a conversation's own run, changes count only while a call is open. In a command's run they count all the time, and
-the calls only split them.
+the calls only split them. All state is in the run's log. A call that cannot be journaled still runs, with a warning.
 """
 
 import time
@@ -35,6 +35,7 @@ class CallRefused(TakebackError):
 
 @contextmanager
 def tracking_calls(workspace: Workspace) -> Iterator["InteractiveCalls"]:
+    """Open a transaction on the run's log, and yield its calls."""
     with workspace.run.log.transaction() as log:
         tracker = InteractiveCalls(workspace, log)
         yield tracker
@@ -51,7 +52,10 @@ class InteractiveCalls:
         self.hooks = HookState.of(log.state)
 
     def handle(self, event: HookEvent, agent: str | None) -> None:
-        """Raises `CallRefused` for a call that must not run. Nothing is written then."""
+        """Journal what a hook reports.
+
+        Raises `CallRefused` for a call that must not run, and nothing is written then.
+        """
         if agent:
             self.hooks.agents = {**self.hooks.live, event.conversation: agent}
         if event.kind == "before":
@@ -74,7 +78,7 @@ class InteractiveCalls:
         self.log.commit()
 
     def poll(self) -> None:
-        """Notice what no hook tells."""
+        """Notice what no hook tells: a call that was approved, was interrupted or has lost its agent."""
         for call in self._open():
             if call.is_at_work:
                 note_alive(self._run)
@@ -93,7 +97,8 @@ class InteractiveCalls:
 
     def follow_person(self) -> None:
         """While the only call waits for approval, count from the files as the person has left them."""
-        log_state, calls = self._state, self.hooks.calls
+        log_state = self._state
+        calls = self.hooks.calls
         if (
             len(calls) != 1
             or self.hooks.background
@@ -109,7 +114,8 @@ class InteractiveCalls:
         elif call.meanwhile and time.time_ns() > call.meanwhile[1] + _LATE_HOOK:
             # Had it begun by then, its process or the hook after it would have shown by now.
             is_current = log_state.action is not None  # A cut has counted on from later.
-            log_state.snapshot, call.meanwhile = call.meanwhile[0] if is_current else log_state.snapshot, None
+            log_state.snapshot = call.meanwhile[0] if is_current else log_state.snapshot
+            call.meanwhile = None
 
     def _prompt(self, event: HookEvent) -> None:
         self.poll()
@@ -119,7 +125,8 @@ class InteractiveCalls:
         self._end_if_all_over(formatted=True)
         if self._state.gate != "open":
             return
-        splits, label = self._state.action is not None and bool(self.hooks.calls), self._state.label
+        splits = self._state.action is not None and bool(self.hooks.calls)
+        label = self._state.label
         if self._state.snapshot:
             self._record_changes("ok")
         self._state.checkpoints += 1
@@ -132,7 +139,8 @@ class InteractiveCalls:
             self._workspace.begin_action(self.log, label)
 
     def _before(self, event: HookEvent, agent: str | None) -> None:
-        call, log_state = event.call, self._state
+        call = event.call
+        log_state = self._state
         if call.reads_only or self._find(call.id):
             return
         self._admit()
@@ -148,7 +156,8 @@ class InteractiveCalls:
             self.hooks.save(log_state)
             outside_files.protect(self._workspace, self.log, event.paths)
             self.hooks = HookState.of(log_state)
-        transcript, tool_use_id = event.transcript, event.payload.get("tool_use_id")
+        transcript = event.transcript
+        tool_use_id = event.payload.get("tool_use_id")
         opened = OpenCall(
             id=call.id,
             conversation=event.conversation,
@@ -169,8 +178,10 @@ class InteractiveCalls:
         self._actions.add_outward_commands(self.log, event.command)
 
     def _admit(self) -> None:
-        run, log_state = self._run, self._state
-        name, stop = f"takeback's run {run.spec.run_id}", "Do not try another way: stop, and tell the user."
+        run = self._run
+        log_state = self._state
+        name = f"takeback's run {run.spec.run_id}"
+        stop = "Do not try another way: stop, and tell the user."
         if log_state.gate == "held":
             reason = f"A person has taken {name} over, so nothing may be changed until `takeback hand-back`. {stop}"
             raise CallRefused("taken_over", reason)
@@ -227,14 +238,19 @@ class InteractiveCalls:
             self._unannounced(event)
 
     def _unannounced(self, event: HookEvent) -> None:
-        """The hook before it has failed, or it was taken to be over."""
-        log_state, label = self._state, self._actions.label(event.call.label)
+        """Journal a call that has ended without being open.
+
+        The hook before it has failed, or it was taken to be over.
+        """
+        log_state = self._state
+        label = self._actions.label(event.call.label)
         if log_state.gate != "open" or log_state.snapshot:
             return
         if log_state.lent or not log_state.baseline:
             self.log.add("noticed", text=clean(f"A call was not journaled, so its changes cannot be undone: {label}"))
         else:
-            log_state.snapshot, log_state.label = log_state.baseline, label
+            log_state.snapshot = log_state.baseline
+            log_state.label = label
             self.hooks.calls = [OpenCall("", event.conversation, label, 0, paths=event.paths, until=1, outcome="ok")]
             self._end_if_all_over()
 
@@ -250,7 +266,7 @@ class InteractiveCalls:
             self._workspace.begin_action(self.log, self._actions.label(f"{self._run.spec.label} (after its calls)"))
 
     def _abandon(self, call: OpenCall, until: int | None) -> None:
-        """No hook will come after it."""
+        """End a call after which no hook will come."""
         if call.is_at_work:
             self._leave_running(call)
             until = time.time_ns()
@@ -265,13 +281,14 @@ class InteractiveCalls:
             self.hooks.background_label = self._actions.background_label(call.label)
 
     def _end_if_all_over(self, formatted: bool = False) -> None:
-        """Calls that overlap end as one."""
+        """Record the action once all its calls are over. Calls that overlap end as one."""
         calls = self.hooks.calls
         if calls and all(call.outcome and (formatted or not call.formatters) for call in calls):
             self._record_changes(worst_outcome({call.outcome for call in calls}), ending=True)
 
     def _record_changes(self, outcome: str, ending: bool = False) -> None:
-        log_state, state = self._state, self.hooks
+        log_state = self._state
+        state = self.hooks
         if conversation.has_other_writer(self._run, log_state):
             return
         state.save(log_state)
@@ -280,7 +297,7 @@ class InteractiveCalls:
         conversation.note_action_closed(self._run, log_state, state)
 
     def _open(self, event: HookEvent | None = None) -> list[OpenCall]:
-        """With an event, those of the same conversation, and of the same subagent in it."""
+        """List the open calls. With an event, only those of the same conversation, and of the same subagent in it."""
         calls = [call for call in self.hooks.calls if call.outcome is None]
         if event is None:
             return calls

@@ -1,4 +1,4 @@
-"""Files outside the workspace that an agent's editing tool names. They are tracked just before it writes them."""
+"""Protect the files outside the workspace that an agent's editing tool names, just before it writes them."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Each agent's hooks, in words that are the same for all, and what it takes for an answer."""
+"""Read the input of each interactive agent's hooks as one kind of event, and write the answer that it expects."""
 
 import io
 import json
@@ -77,12 +77,16 @@ class HookEvent:
 
     @property
     def begins_turn(self) -> bool:
-        """An agent also prompts itself, when something ends that it has left in the background."""
+        """Whether this is a person's prompt.
+
+        An agent also prompts itself, when something ends that it has left in the background.
+        """
         return self.kind == "prompt" and not self.subagent and not _NOTIFICATION.match(self.prompt)
 
     @property
     def call(self) -> ToolCall:
-        payload, tool = self.payload, self.payload["tool_name"]
+        payload = self.payload
+        tool = self.payload["tool_name"]
         # Some hooks carry no id. Codex also announces a patch that it takes out of a shell command.
         given = payload.get("parent_tool_use_id") or payload.get("tool_use_id") or [tool, self._arguments]
         id = blake3(json.dumps([self.conversation, given], sort_keys=True).encode()).hexdigest(8)
@@ -100,7 +104,7 @@ class HookEvent:
 
     @property
     def is_our_tool(self) -> bool:
-        """The MCP server journals those itself, and refuses what it must."""
+        """Whether the tool is one of takeback's. The MCP server journals those itself, and refuses what it must."""
         return bool(_OUR_TOOL.match(self.payload.get("tool_name", "")))
 
     @property
@@ -115,7 +119,8 @@ class HookEvent:
     @property
     def paths(self) -> list[str] | None:
         """All that the call can write, if its arguments tell."""
-        tool, cwd = self.payload["tool_name"], self.cwd
+        tool = self.payload["tool_name"]
+        cwd = self.cwd
         full = labels.written_paths(self._arguments, cwd) if tool in _EDITORS else ()
         if not 0 < len(full) <= _MOST_PATHS:
             return None
@@ -134,13 +139,16 @@ class HookEvent:
 
     @property
     def duration_ns(self) -> int | None:
-        """Without the wait for approval."""
+        """How long the call ran, without the wait for approval."""
         duration = self.payload.get("duration_ms")
         return int(duration * 10**6) if self.agent == "claude" and isinstance(duration, int | float) else None
 
     @property
     def transcript(self) -> tuple[str, int] | None:
-        """Claude Code runs no hook when a call is denied or interrupted, but writes its result there."""
+        """The path and present size of Claude Code's transcript.
+
+        It runs no hook when a call is denied or interrupted, but writes the result there.
+        """
         path = self.payload.get("transcript_path")
         if self.agent != "claude" or not isinstance(path, str):
             return None
@@ -149,7 +157,7 @@ class HookEvent:
         return path, os.path.getsize(path) if os.path.isfile(path) else 0
 
     def answer(self, context: str = "", warning: str = "", refusal: str = "") -> str:
-        """`context` is for the model, and `warning` for the person."""
+        """Return what the hook prints. `context` is for the model, and `warning` for the person."""
         answer: dict[str, Any] = {"systemMessage": warning} if warning and self.kind != "end" else {}
         specific = {"additionalContext": context} if context else {}
         if refusal and self.agent in ("gemini", "opencode"):
@@ -172,7 +180,7 @@ class HookEvent:
 
 
 def ended_at(path: str, offset: int, tool_use_id: str) -> int | None:
-    """When the result of one of Claude Code's calls was written."""
+    """Find when the result of one of Claude Code's calls was written."""
     with suppress(OSError), open_plain(path) as file:
         # This is asked again and again while the call is open, so its result is among the latest lines.
         file.seek(max(offset, file.seek(0, os.SEEK_END) - _TRANSCRIPT_TAIL))

@@ -1,4 +1,4 @@
-"""What an agent is told of the reverts since its last prompt."""
+"""Tell an agent of the reverts since its last prompt."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The supervisor's end of the hook."""
+"""The socket on which a supervisor or a listener answers an agent's hooks."""
 
 import os
 import socket
@@ -23,7 +23,7 @@ def parse_payload(data: bytes) -> dict[str, Any]:
 
 
 class HookCall:
-    """One that is never answered keeps its agent waiting."""
+    """One hook's request. One that is never answered keeps its agent waiting."""
 
     def __init__(self, link: socket.socket) -> None:
         self._link = link
@@ -31,7 +31,9 @@ class HookCall:
         with link.makefile("rb") as stream:
             event, pid = stream.readline(1000).split()
             data = stream.read(LARGEST_PAYLOAD + 1)
-        self.event, self.pid, self._data = event.decode(), int(pid), data
+        self.event = event.decode()
+        self.pid = int(pid)
+        self._data = data
 
     @property
     def payload(self) -> dict[str, Any]:
@@ -56,7 +58,7 @@ class HookServer:
         self.listener.listen(128)
 
     def accept(self) -> HookCall | None:
-        """None for a hook that was killed half way."""
+        """Accept a hook's request, or return None if the hook was killed half way."""
         link, _ = self.listener.accept()
         try:
             return HookCall(link)

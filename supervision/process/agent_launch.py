@@ -1,4 +1,4 @@
-"""What one launch of an agent keeps in the run's folder, and the adapter that is set up from it."""
+"""Keep the plan and the messages of an agent's launch in the run's folder, and set its adapter up from them."""
 
 import os
 import sys
@@ -32,7 +32,10 @@ _FIRST_PLAN: dict[str, Any] = {
 
 
 def save_plan(run: StoredRun, number: int, plan: dict[str, Any]) -> None:
-    """In the shape of `contract.orders.Plan`. With a `refusal`, the launch fails with that reason."""
+    """Store a launch's plan, which has the shape of the contract's `LaunchPlan`.
+
+    With a `refusal`, the launch fails with that reason.
+    """
     plan = {**_FIRST_PLAN, **plan}
     is_preview = plan.get("message_ref") or plan.get("message_in_queue")
     if plan["message"] and not is_preview:
@@ -45,7 +48,8 @@ def save_plan(run: StoredRun, number: int, plan: dict[str, Any]) -> None:
 class AgentLaunch:
     def __init__(self, run: StoredRun, number: int) -> None:
         assert run.spec.job
-        self._run, self._job = run, run.spec.job
+        self._run = run
+        self._job = run.spec.job
         self.plan: dict[str, Any] = read_json(run.folder / "launches" / f"{number}.json")
         self.name: str = self.plan["target"]["agent"]
         self.input = run.folder / "launches" / f"{number}.input"
@@ -63,18 +67,26 @@ class AgentLaunch:
 
     @cached_property
     def secrets(self) -> set[str]:
-        """Those that are known when it starts. The log outlasts the run's close, so its labels must not hold them."""
+        """The secrets that are known when it starts.
+
+        The log outlasts the run's close, so its labels must not hold them.
+        """
         in_message = values_by_pattern(self._message or "")
         return {*secrets_in_store(self._run), *secrets_on_disk(self._run.spec.workspace), *in_message}
 
     def _message_as_typed(self) -> str | None:
-        """The plan's message. None if it has none, or if only a preview is left, which the agent must never get."""
+        """Return the plan's message.
+
+        None if it has none, or if only a preview is left, which the agent must never get.
+        """
         if ref := self.plan.get("message_ref"):
             return self._texts.read(ref)
         return None if self.plan.get("message_in_queue") else self.plan["message"]
 
     def adapter(self, changed: str = "") -> Adapter:
-        job, target, given = self._job, self.plan["target"], self._run.spec.environment
+        job = self._job
+        target = self.plan["target"]
+        given = self._run.spec.environment
         settings = job.agents[self.name]
         provider = settings.providers.get(target.get("provider"), ProviderSettings())
         same_program = self.name == job.agent or (settings.adapter or "") == job.agents[job.agent].adapter
@@ -101,8 +113,9 @@ class AgentLaunch:
         return unset_variables(self.name, self._job.agents[self.name], provider, self._run.spec.environment)
 
     def places(self) -> dict[str, str]:
-        """The variables of its table that name a folder, such as the one with its conversations."""
-        given, own = self._run.spec.environment, self._job.agents[self.name].env
+        """Return the variables of its table that name a folder, such as the one with its conversations."""
+        given = self._run.spec.environment
+        own = self._job.agents[self.name].env
         return {name: place for name, value in own.items() if os.path.isdir(place := _expand(value, given))}
 
     def note_sent(self) -> None:

@@ -1,4 +1,4 @@
-"""The prompt of a launch: the task as it was given, or else what the agent needs in order to take it up again."""
+"""Write the prompt of a launch: the task as it was given, or else what the agent needs in order to take it up again."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,8 +8,12 @@ LOST_MESSAGE = "(takeback has lost this message. Do not guess at it, and change 
 
 
 def prompt_for(plan: dict[str, Any], requests: list[str], changed: str, last_words: str) -> str:
-    """`requests` are the task, and the messages sent so far. `changed` sums up what others did to the files."""
-    message, cause = plan["message"], plan["cause"]
+    """Return the prompt for a launch's plan.
+
+    `requests` are the task, and the messages sent so far. `changed` sums up what others did to the files.
+    """
+    message = plan["message"]
+    cause = plan["cause"]
     notes = [*plan["notes"], *([f"The files have changed since the last turn: {changed}."] if changed else [])]
     if not plan["conversation"] and not (plan["progress"] or last_words or message or requests[1:]):
         return requests[0]

@@ -1,4 +1,7 @@
-"""What a worker does to a launch. It needs nothing from the supervisor, which may be dead."""
+"""Stop, freeze, release and restart a launch, from a worker.
+
+This needs nothing from the supervisor, which may be dead.
+"""
 
 import signal
 from contextlib import suppress
@@ -82,7 +85,10 @@ def _let_supervisor_record(run: StoredRun) -> None:
 
 
 def freeze(run: StoredRun) -> bool:
-    """From here to `release`, changes are the person's. Returns whether a live command is being held."""
+    """Freeze the launch for a takeover, and return whether a live command is being held.
+
+    From here to `release`, changes are the person's.
+    """
     workspace = Workspace(run)
     adopt(run)
     state = run.log.state()
@@ -132,7 +138,7 @@ def _catch_up_if_free(run: StoredRun, log: LogTransaction) -> None:
 
 
 def launch_again(run: StoredRun, launch: int, plan: dict[str, Any] | None = None) -> None:
-    """Only once the old process tree is known to be dead."""
+    """Start a new launch, once the old process tree is known to be dead."""
     if run.log.state().launch < launch:
         stop(run)
         if restore_markers.is_marked(run.folder):
@@ -144,7 +150,10 @@ def launch_again(run: StoredRun, launch: int, plan: dict[str, Any] | None = None
 
 
 def abandon(run: StoredRun, launch: int) -> None:
-    """The order for this launch may have been lost while the machine was away. If so, it never starts."""
+    """Make sure that a launch which has not started never does.
+
+    Its order may have been lost while the machine was away.
+    """
     if run.log.state().launch < launch:
         stop(run)
         ending = Ending.before_start("The run's machine was away when it was to start.")
@@ -153,7 +162,9 @@ def abandon(run: StoredRun, launch: int) -> None:
 
 def _decline(run: StoredRun, launch: int, ending: Ending) -> None:
     with run.log.transaction() as log:
-        log.state.launch, log.state.phase, log.state.stopping = launch, "claimed", False
+        log.state.launch = launch
+        log.state.phase = "claimed"
+        log.state.stopping = False
         record_end(Workspace(run), log, ending)
 
 
@@ -194,7 +205,7 @@ def adopt(run: StoredRun) -> None:
 
 
 def _name_command(run: StoredRun) -> str | None:
-    """The supervisor may have died between starting it and recording that."""
+    """Find and record the command's process. The supervisor may have died between starting it and recording that."""
     with run.log.transaction() as log:
         state = log.state
         if state.phase == "running" and is_lost(state) and (command := ProcessTree(run.key, state).unnamed_command()):
@@ -205,7 +216,7 @@ def _name_command(run: StoredRun) -> str | None:
 
 
 def _end_orphaned_agent(run: StoredRun, state: LogState) -> None:
-    """Nobody hears its hooks any more."""
+    """End an agent whose supervisor has died, since nobody answers its hooks any more."""
     tree = ProcessTree(run.key, state)
     if tree.members():
         with suppress(TakebackError):  # What survives is named, and no launch starts beside it.

@@ -1,4 +1,4 @@
-"""The foreground half of a launch: it stands where the command would, and can vanish without harm."""
+"""The foreground half of a launch, which relays the terminal to the supervisor and can vanish without harm."""
 
 import json
 import os
@@ -27,7 +27,7 @@ class ForegroundResult:
 
 
 def inherited_descriptors() -> list[int]:
-    """Such as those of `<(...)` and of make's job server."""
+    """List the descriptors to pass on, such as those of `<(...)` and of make's job server."""
     found = []
     for fd in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):
@@ -37,7 +37,10 @@ def inherited_descriptors() -> list[int]:
 
 
 class Foreground:
-    """Making one starts the supervisor, which waits for `go`. If the front ends first, nothing is run."""
+    """Relays a launch's input, output and signals.
+
+    Making one starts the supervisor, which waits for `go`. If this process ends first, nothing is run.
+    """
 
     def __init__(self, run: StoredRun, detached: bool) -> None:
         on_terminal = [] if detached else [fd for fd in (0, 1, 2) if os.isatty(fd)]
@@ -132,7 +135,8 @@ class Foreground:
         elif kind == frames.SUSPENDED:
             self._suspend()
         elif kind == frames.EXITED:
-            self._outcome.exit_code, self._command = json.loads(body), None
+            self._outcome.exit_code = json.loads(body)
+            self._command = None
             if self._terminal:
                 self._terminal.restore()
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The messages between a supervisor and the `takeback run` in front of it."""
+"""The messages between a supervisor and the `takeback run` in the foreground."""
 
 import socket
 import struct
@@ -17,7 +17,7 @@ def send(link: socket.socket, kind: bytes, body: bytes = b"") -> None:
 
 
 def receive(link: socket.socket) -> tuple[bytes, bytes] | None:
-    """None when the other side is gone."""
+    """Read one message, or return None when the other side is gone."""
     header = _exactly(link, _HEADER.size)
     if header is None:
         return None

@@ -1,4 +1,4 @@
-"""Telling a hang from quiet work: no output, no file change and next to no CPU, all for as long as the policy says."""
+"""Tell a hang from quiet work: no output, no file change and next to no CPU, all for as long as the policy says."""
 
 import os
 import time
@@ -16,13 +16,15 @@ _LONGEST_STEP = 1.0
 
 
 class AwakeClock:
-    """Seconds in which this process ran and kept looking. A machine's sleep adds at most one."""
+    """Counts the seconds in which this process ran and kept reading it. A machine's sleep adds at most one."""
 
     def __init__(self) -> None:
-        self._last_read, self._seconds = time.monotonic(), 0.0
+        self._last_read = time.monotonic()
+        self._seconds = 0.0
 
     def __call__(self) -> float:
-        before, self._last_read = self._last_read, time.monotonic()
+        before = self._last_read
+        self._last_read = time.monotonic()
         self._seconds += min(self._last_read - before, _LONGEST_STEP)
         return self._seconds
 
@@ -35,7 +37,9 @@ class _Sample(NamedTuple):
 
 class HangDetector:
     def __init__(self, timeout: float, cpu_used: Callable[[], float], last_change_ns: Callable[[], int]) -> None:
-        self._timeout, self._cpu_used, self._last_change_ns = timeout, cpu_used, last_change_ns
+        self._timeout = timeout
+        self._cpu_used = cpu_used
+        self._last_change_ns = last_change_ns
         self._every = min(max(timeout / 8, 0.2), 30)
         self._samples: deque[_Sample] = deque()
         self._next_sample = self._every
@@ -50,14 +54,16 @@ class HangDetector:
     def evidence(self, awake: float) -> str | None:
         """Take a sample. If it completes a hang, say what was seen."""
         self._next_sample = awake + self._every
-        samples, now = self._samples, _Sample(awake, time.time_ns(), self._cpu_used())
+        samples = self._samples
+        now = _Sample(awake, time.time_ns(), self._cpu_used())
         if samples and now.cpu - samples[-1].cpu > BURST_SHARE * (awake - samples[-1].awake):
             self.reset()
         samples.append(now)
         while len(samples) > 1 and awake - samples[1].awake >= self._timeout:
             samples.popleft()
         first = samples[0]
-        quiet, cpu = awake - first.awake, max(0, now.cpu - first.cpu)
+        quiet = awake - first.awake
+        cpu = max(0, now.cpu - first.cpu)
         if quiet < self._timeout or cpu > IDLE_SHARE * quiet + _CLOCK_TICKS or self._changed_ns >= first.wall_ns:
             return None
         self._changed_ns = self._last_change_ns()
@@ -67,8 +73,12 @@ class HangDetector:
 
 
 def last_change_ns(roots: Iterable[str], skipped: str) -> int:
-    """Ignored files count too, and so does a write that changes no byte. Times in the future are a clock's error."""
-    newest, paths = 0, list(roots)
+    """Return when anything under the roots last changed.
+
+    Ignored files count too, and so does a write that changes no byte. Times in the future are a clock's error.
+    """
+    newest = 0
+    paths = list(roots)
     while paths:
         path = paths.pop()
         with suppress(OSError):

@@ -1,4 +1,6 @@
-"""A supervisor renews a lease. The worker counts its age only in time when it was awake itself."""
+"""The supervisor's heartbeat: it touches a file, and the worker checks that file's age in time when it was awake
+itself.
+"""
 
 import os
 import signal
@@ -14,7 +16,10 @@ _BEAT_AT_LEAST_EVERY = 10.0
 
 
 def keep(run: StoredRun, also: Callable[[], None] | None = None) -> None:
-    """By a signal, which also gets through while the supervisor takes a long snapshot or waits for a lock."""
+    """Start the heartbeat.
+
+    It runs by a signal, which also gets through while the supervisor takes a long snapshot or waits for a lock.
+    """
 
     def beat(*_: object) -> None:
         with suppress(OSError):
@@ -31,20 +36,27 @@ def keep(run: StoredRun, also: Callable[[], None] | None = None) -> None:
 
 class HeartbeatWatch:
     def __init__(self, run: StoredRun) -> None:
-        self._run, self._awake = run, AwakeClock()
+        self._run = run
+        self._awake = AwakeClock()
         self._last_beat: int | None = None
         self._seen_at = 0.0
 
     def is_lost(self) -> bool:
-        """Call it often. A supervisor that lives on past its lease is killed, so that it cannot come back."""
-        state, settings = self._run.log.state(), self._run.spec.supervision
+        """Whether the supervisor is gone.
+
+        Call it often. One that lives on without a heartbeat is killed, so that it cannot come back.
+        """
+        state = self._run.log.state()
+        settings = self._run.spec.supervision
         if state.supervisor is None or not is_alive(state.supervisor) or has_lapsed(self._run, state):
             return True
-        awake, last_beat = self._awake(), None
+        awake = self._awake()
+        last_beat = None
         with suppress(OSError):
             last_beat = (self._run.folder / "lease").stat().st_mtime_ns
         if last_beat != self._last_beat:
-            self._last_beat, self._seen_at = last_beat, awake
+            self._last_beat = last_beat
+            self._seen_at = awake
         elif settings and state.phase != "ended" and awake - self._seen_at > settings.lease:
             with suppress(ProcessLookupError):
                 os.kill(pid_of(state.supervisor), signal.SIGKILL)

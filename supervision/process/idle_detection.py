@@ -1,4 +1,4 @@
-"""Telling a process that waits for work from one that hangs. Neither prints, writes or uses the CPU."""
+"""Tell a process that waits for work from one that hangs. Neither prints, writes or uses the CPU."""
 
 import os
 import socket
@@ -19,7 +19,10 @@ def is_serving(process: psutil.Process) -> bool:
 
 
 def _listens(process: psutil.Process) -> bool:
-    """Of Unix sockets, only a server's have a name. A datagram server has a port and no peer."""
+    """Whether a process has a server's socket.
+
+    Of Unix sockets, only a server's have a name. A datagram server has a port and no peer.
+    """
     return any(
         link.status == psutil.CONN_LISTEN
         if link.type == socket.SOCK_STREAM and link.family != socket.AF_UNIX

@@ -1,4 +1,4 @@
-"""One start of a run's command, as its log records it. Every step happens under the log's lock."""
+"""Start a launch's supervisor, and record the launch's beginning and end. Every step happens under the log's lock."""
 
 import json
 import os
@@ -45,7 +45,7 @@ class Wiring:
 
 
 def start_supervisor(run: StoredRun, number: int, wiring: Wiring) -> "subprocess.Popen[bytes] | None":
-    """Start the supervisor of a launch, unless that launch has been claimed before: it runs at most once."""
+    """Start the supervisor of a launch, unless that launch has been started before: it runs at most once."""
     with run.log.transaction() as log:
         state = log.state
         if state.launch >= number or state.gate == "closed":
@@ -55,8 +55,12 @@ def start_supervisor(run: StoredRun, number: int, wiring: Wiring) -> "subprocess
             state.guard, state.epoch = renewer, terms.epoch
         else:
             supervisor = _spawn_supervisor(run, wiring)
-        state.launch, state.phase, state.gate, state.stopping = number, "claimed", "open", False
-        state.supervisor, state.process = identify(supervisor.pid), None
+        state.launch = number
+        state.phase = "claimed"
+        state.gate = "open"
+        state.stopping = False
+        state.supervisor = identify(supervisor.pid)
+        state.process = None
     return supervisor
 
 
@@ -99,6 +103,8 @@ def _spawn(
 
 @dataclass(frozen=True)
 class Ending:
+    """How a launch ended."""
+
     how: Literal["finished", "failed", "stopped", "cancelled"]
     exit_code: int | None = None
     message: str = ""
@@ -114,7 +120,7 @@ class Ending:
 
     @classmethod
     def of_status(cls, status: int, leftovers: Sequence[str]) -> "Ending":
-        """From a return code as `subprocess` gives it."""
+        """Make an ending from a return code as `subprocess` gives it."""
         if status == 0:
             return cls("finished", 0, leftovers=leftovers)
         return cls("failed", shell_status(status), f"The command {exit_in_words(status)}.", leftovers=leftovers)
@@ -139,7 +145,8 @@ def exit_in_words(status: int) -> str:
 
 def record_end(workspace: Workspace, log: LogTransaction, ending: Ending) -> None:
     """Record the command's last changes and how it ended, once, and let go of the workspace."""
-    run, state = workspace.run, log.state
+    run = workspace.run
+    state = log.state
     if state.phase == "ended":
         return
     how = "stopped" if state.stopping else ending.how
@@ -171,7 +178,10 @@ def record_end(workspace: Workspace, log: LogTransaction, ending: Ending) -> Non
 
 
 def note_alive(run: StoredRun) -> None:
-    """If the end is recorded late, this tells the command's changes from those made after it had died."""
+    """Note that the command is alive now.
+
+    If the end is recorded late, this tells the command's changes from those made after it had died.
+    """
     with suppress(OSError):
         (run.folder / "alive").touch(0o600)
 
@@ -188,7 +198,10 @@ def is_lost(state: LogState) -> bool:
 
 
 def has_lapsed(run: StoredRun, state: LogState) -> bool:
-    """Another machine may soon take the run, so whoever sees this ends the launch."""
+    """Whether a movable run's lease has run out.
+
+    Another machine may soon take the run, so whoever sees this ends the launch.
+    """
     return state.guard is not None and state.phase == "running" and LocalLease(run.folder).has_lapsed(state.guard)
 
 

@@ -1,6 +1,6 @@
-"""A revert that the live agent has asked for. Its processes stand still for each write, and then go on.
+"""Pause a live agent during a revert that it has asked for. Its processes are frozen for each write, and then go on.
 
-So whatever changes while they stand still is the revert's, and whatever changes at other times is theirs.
+So whatever changes while they are frozen is the revert's, and whatever changes at other times is theirs.
 """
 
 from collections.abc import Iterator
@@ -20,9 +20,14 @@ _CONTINUED = " (continued)"
 
 @contextmanager
 def between_actions(workspace: Workspace, log: LogTransaction) -> Iterator[None]:
-    """The changes so far are recorded first. An open action goes on afterwards, as a new one."""
+    """Run a block between two actions.
+
+    The changes so far are recorded first, and an open action goes on afterwards as a new one.
+    """
     state = log.state
-    was_open, was_counting, label = state.action is not None, state.snapshot is not None, state.label
+    was_open = state.action is not None
+    was_counting = state.snapshot is not None
+    label = state.label
     workspace.record_changes(log)
     yield
     state.label, state.snapshot = label, state.snapshot if was_counting else None
@@ -36,7 +41,7 @@ def split(workspace: Workspace, log: LogTransaction) -> None:
 
 
 def record_so_far(workspace: Workspace, log: LogTransaction) -> None:
-    """As `split`, but an open action that has changed no file stays as it is."""
+    """Do as `split`, but leave an open action that has changed no file as it is."""
     with Blobs(workspace.run.home) as blobs:
         changeset = workspace.changes_so_far(blobs)
     if changeset and changeset.changes:
@@ -52,7 +57,10 @@ def hold(run: StoredRun) -> None:
 
 @contextmanager
 def exempt_from_pause(run: StoredRun) -> Iterator[None]:
-    """For a process that changes nothing while it waits, and that would bring a dead worker back."""
+    """Keep this process from being frozen.
+
+    It is for one that changes nothing while it waits, and that would bring a dead worker back.
+    """
     marker = run.folder / "awake"
     write_json(marker, own_id(), durable=False)
     try:
@@ -63,7 +71,7 @@ def exempt_from_pause(run: StoredRun) -> Iterator[None]:
 
 @contextmanager
 def paused(run: StoredRun) -> Iterator[None]:
-    """Follow it with `unpause`, whatever happens."""
+    """Freeze the agent, and record its changes so far. Follow it with `unpause`, whatever happens."""
     workspace = Workspace(run)
     # The lock is taken first, so that no process is frozen while it holds it.
     with run.log.transaction() as log:
@@ -77,7 +85,7 @@ def paused(run: StoredRun) -> Iterator[None]:
 
 
 def unpause(run: StoredRun) -> None:
-    """Count the agent's changes from what the revert has left."""
+    """Thaw the agent, and count its changes from what the revert has left."""
     workspace = Workspace(run)
     try:
         with run.log.transaction() as log:

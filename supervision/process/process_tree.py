@@ -1,4 +1,7 @@
-"""All the processes of a run. A process group is not enough: tools leave theirs, and daemons their session."""
+"""Find, freeze and end all the processes of a run.
+
+A process group is not enough: tools leave theirs, and daemons their session.
+"""
 
 import os
 import signal
@@ -22,14 +25,17 @@ class ProcessTree:
     """The supervisor's descendants, and whatever carries the run's mark in its environment."""
 
     def __init__(self, key: str, state: LogState) -> None:
-        self._key, self._supervisor, self._command = key, state.supervisor, state.process
+        self._key = key
+        self._supervisor = state.supervisor
+        self._command = state.process
         self._epoch = state.epoch
 
     def members(self) -> list[psutil.Process]:
         """List the run's live processes, parents before their children."""
         table = ProcessTable()
         table.refresh()
-        roots, excluded = set(), {os.getpid()}
+        roots = set()
+        excluded = {os.getpid()}
         for pid, process in table.processes.items():
             with suppress(psutil.Error, OSError):
                 variables = process.environ()
@@ -48,7 +54,9 @@ class ProcessTree:
         return [table.processes[pid] for pid in sorted(started_at, key=lambda pid: (started_at[pid], pid))]
 
     def unnamed_command(self) -> str | None:
-        """For a supervisor that died as it started the command: the first to lead a group in its session."""
+        """Find the command of a supervisor that died as it started it: the first process to lead a group in its
+        session.
+        """
         for process in self.members():
             with suppress(OSError):
                 leads = os.getpgid(process.pid) == process.pid
@@ -57,7 +65,7 @@ class ProcessTree:
         return None
 
     def _is_of_a_later_holder(self, variables: dict[str, str]) -> bool:
-        """Another home on this host may have taken the run."""
+        """Whether a process belongs to another home on this host, which has taken the run."""
         epoch = variables.get(names.EPOCH_VARIABLE, "")
         return self._epoch is not None and epoch.isdecimal() and int(epoch) > self._epoch
 
@@ -69,7 +77,7 @@ class ProcessTree:
         return described
 
     def cpu_used(self) -> float:
-        """Seconds, those of members that have ended included. Only the supervisor can tell."""
+        """Return the seconds of CPU used, also by members that have ended. Only the supervisor can tell."""
         own = os.times()
         used = own.children_user + own.children_system
         for process in self.members():
@@ -79,7 +87,7 @@ class ProcessTree:
         return used
 
     def states(self) -> list[str]:
-        """Such as `make (pid 7): sleeping in pipe_read`."""
+        """Describe each member, such as `make (pid 7): sleeping in pipe_read`."""
         described = []
         for process in self.members():
             place = ""
@@ -90,7 +98,7 @@ class ProcessTree:
         return described
 
     def freeze(self, but: int | None = None) -> None:
-        """Repeats until no member is left that could have started another."""
+        """Stop every member, again and again until none is left that could have started another."""
         frozen = {but}
         while fresh := [process for process in self.members() if process.pid not in frozen]:
             _send(fresh, signal.SIGSTOP)
@@ -101,13 +109,14 @@ class ProcessTree:
         _send(self.members()[::-1], signal.SIGCONT)
 
     def end(self, first: signal.Signals = signal.SIGTERM) -> None:
-        """Returns only when every member is dead."""
+        """Signal every member, and return only when all are dead."""
         started = time.monotonic()
         members = self.members()
         _send(members, first)
         while members:
             time.sleep(_POLL)
-            members, waited = self.members(), time.monotonic() - started
+            members = self.members()
+            waited = time.monotonic() - started
             if members and waited > TIMEOUT:
                 raise TakebackError("process_survives", f"These would not end: {', '.join(self.names())}.")
             if waited > GRACE or first == signal.SIGKILL:

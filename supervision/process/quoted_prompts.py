@@ -1,4 +1,4 @@
-"""People's side of an agent's transcript: the task and the messages, quoted in the run's output."""
+"""Quote the task and people's messages in a run's output."""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The command's output: spooled to disk always, and passed to the front for as long as there is one."""
+"""Carry the command's output to disk always, and to the foreground process for as long as there is one."""
 
 import os
 import select
@@ -18,7 +18,8 @@ _READS_AFTER_EXIT = 32
 
 class Streams:
     def __init__(self, wiring: Wiring, spool: Path, selector: selectors.BaseSelector) -> None:
-        self._wiring, self._selector = wiring, selector
+        self._wiring = wiring
+        self._selector = selector
         self._spool = open_private(spool, os.O_WRONLY | os.O_APPEND)
         self._sources: dict[int, bytes] = {}
         self._write_ends: list[int] = []
@@ -27,7 +28,7 @@ class Streams:
         self.foreground = None if wiring.front is None else socket.socket(fileno=wiring.front)
 
     def for_command(self) -> list[int]:
-        """Its standard input, output and error."""
+        """Return the command's standard input, output and error."""
         wiring = self._wiring
         ends = dict.fromkeys(wiring.on_terminal, wiring.terminal[1]) if wiring.terminal else {}
         if wiring.terminal:
@@ -39,7 +40,7 @@ class Streams:
         return [ends.get(0, 0 if wiring.inherit_input else subprocess.DEVNULL), ends[1], ends[2]]
 
     def let_go(self) -> None:
-        """Keep no copy of what the command now holds, or its readers and writers would never see an end."""
+        """Close our copies of what the command now holds, or its readers and writers would never see an end."""
         for fd in (*self._write_ends, *self._wiring.extra):
             os.close(fd)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -67,14 +68,14 @@ class Streams:
         self.tell(kind, data)
 
     def drain(self) -> None:
-        """What the command wrote before it ended. A child that it left may write for ever."""
+        """Read what the command wrote before it ended, up to a limit. A child that it left may write for ever."""
         for fd in list(self._sources):
             for _ in range(_READS_AFTER_EXIT * (16 if fd in self._wiring.terminal else 1)):
                 if not self.pump(fd):
                     break
 
     def reader_left(self, kind: bytes) -> None:
-        """The command gets its broken pipe, as it would without us."""
+        """Close a stream that nobody reads, so that the command gets its broken pipe, as it would without us."""
         for fd in [fd for fd, source in self._sources.items() if source == kind and fd not in self._wiring.terminal]:
             self._close(fd)
 
@@ -84,7 +85,9 @@ class Streams:
                 frames.send(self.foreground, kind, body)
 
     def wait_for_foreground(self, timeout: float) -> None:
-        """Until it has passed all output on, because it may be writing that to a file in the workspace."""
+        """Wait until the foreground has passed all output on, because it may be writing that to a file in the
+        workspace.
+        """
         while self.foreground and select.select([self.foreground], [], [], timeout)[0]:
             frame = frames.receive(self.foreground)
             if frame is None or frame[0] == frames.EXITED:

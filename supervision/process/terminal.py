@@ -61,7 +61,10 @@ class Terminal:
                 termios.tcsetattr(self.keyboard, termios.TCSADRAIN, self._saved)
 
     def is_interrupt(self, keys: bytes, command: int | None) -> bool:
-        """Ctrl-C means cancel, unless the command has shown that it reads keys itself, as editors and shells do."""
+        """Whether these keys cancel the run.
+
+        Ctrl-C means cancel, unless the command has shown that it reads keys itself, as editors and shells do.
+        """
         attributes = termios.tcgetattr(self.slave)
         plain_mode = termios.ISIG | termios.ICANON
         self._handles_keys |= attributes[_LOCAL_FLAGS] & plain_mode != plain_mode

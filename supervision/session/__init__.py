@@ -1,1 +1,1 @@
-"""Reading what a supervised agent prints."""
+"""Read what a supervised agent prints, and act on it."""

@@ -1,4 +1,4 @@
-"""Acting on what an agent says and its hooks report: admitting its prompt, journaling its calls, noting its trouble."""
+"""Act on a supervised agent's events: admit its prompt, journal its calls, and note why it stalls."""
 
 import shlex
 from collections.abc import Callable
@@ -32,7 +32,7 @@ _LONGEST_QUESTION = 100_000
 
 
 class AgentEventHandler:
-    """Making one starts the count of changes, so it needs the log."""
+    """Handles the events of one launch. Making one starts the count of changes, so it needs the log."""
 
     def __init__(
         self,
@@ -42,8 +42,11 @@ class AgentEventHandler:
         streams: AgentStreams,
         may_act: Callable[[LogTransaction], bool],
     ) -> None:
-        self._launch, self._streams, self._may_act = launch, streams, may_act
-        self._run_log, self._number = workspace.run.log, log.state.launch
+        self._launch = launch
+        self._streams = streams
+        self._may_act = may_act
+        self._run_log = workspace.run.log
+        self._number = log.state.launch
         self.calls = SupervisedCalls(workspace, launch.name, lambda: self._secrets)
         left_as = log.state.baseline
         self.calls.start(log)
@@ -62,7 +65,7 @@ class AgentEventHandler:
         return one_line(text, MESSAGE_LIMIT, self._secrets)
 
     def whole(self, question: StopReason) -> str:
-        """A question for a person to read: redacted, but with its length and its lines."""
+        """Return a question for a person to read: redacted, but with its length and its lines."""
         text = redact((question.whole or question.message).strip(), self._secrets, _LONGEST_QUESTION)
         return printable(text.replace("\r\n", "\n"), keep="\n\t")
 
@@ -89,7 +92,7 @@ class AgentEventHandler:
             self._kept_waiting.append(hook)
 
     def _take(self, event: AgentEvent, hook: HookCall | None) -> bool:
-        """Whether the agent may go on."""
+        """Handle one event, and return whether the agent may go on."""
         if self.wrong_conversation:
             return False
         match event:
@@ -158,7 +161,7 @@ class AgentEventHandler:
                 log.add("noticed", text=self.clean(event.text))
 
     def admit(self, log: LogTransaction, conversation: str | None) -> None:
-        """From here on the prompt counts as sent."""
+        """Record the launch. From here on the prompt counts as sent."""
         if self.prompted:
             return
         self.prompted, plan = True, self._launch.plan
@@ -177,7 +180,7 @@ class AgentEventHandler:
         )
 
     def at_work(self, log: LogTransaction) -> None:
-        """A model has answered."""
+        """Note that a model has answered."""
         self.admit(log, None)
         self._clear_stall()
         if not self._replied:

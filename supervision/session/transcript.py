@@ -1,4 +1,4 @@
-"""An agent's output: kept whole as its transcript, read line by line, and spooled in a form for people."""
+"""Keep an agent's output whole as its transcript, read it line by line, and store a form of it for people."""
 
 import os
 import selectors
@@ -37,7 +37,8 @@ class _Lines:
             return []
         whole, ended, tail = rest.rpartition(b"\n")
         lines = [_TOO_LONG if self._overlong else self._partial.decode(errors="replace")]
-        self._partial, self._overlong = bytearray(tail), False
+        self._partial = bytearray(tail)
+        self._overlong = False
         return lines + (whole.decode(errors="replace").split("\n") if ended else [])
 
 
@@ -63,7 +64,8 @@ class AgentStreams(Streams):
         self.show("\n" * self._mid_line + text + "\n")
 
     def flush(self) -> None:
-        text, self._to_show = "".join(self._to_show), []
+        text = "".join(self._to_show)
+        self._to_show = []
         self._write(self._spool, printable(text, keep="\n\t").encode())
 
     def finish(self) -> None:

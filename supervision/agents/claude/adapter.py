@@ -1,4 +1,4 @@
-"""Claude Code, run as `claude --print --output-format stream-json`."""
+"""Read the output and the hooks of Claude Code, run as `claude --print --output-format stream-json`."""
 
 import json
 import re
@@ -33,7 +33,8 @@ class Claude(Adapter):
 
     def __init__(self, start: Start) -> None:
         super().__init__(start)
-        self._flags, self._calls = Flags(start), ClaudeCalls(start.cwd)
+        self._flags = Flags(start)
+        self._calls = ClaudeCalls(start.cwd)
         self._error: Event = {}
         """The message that stood for the last reply, if that was an error. It has fields that the result lacks."""
         self._reset_at: float | None = None
@@ -105,7 +106,7 @@ class Claude(Adapter):
         return [] if event["type"] in _IGNORED else None
 
     def _notice(self, event: Event) -> list[AgentEvent]:
-        """Each release has new ones about its own state, which tell a person nothing."""
+        """Read a system event. Each release has new ones about its own state, which tell a person nothing."""
         match event["subtype"]:
             case "init" if not event.get("parent_tool_use_id"):
                 self._too_old = self._too_old or _refuse_if_old(event.get("claude_code_version"))
@@ -141,7 +142,8 @@ class Claude(Adapter):
         return events
 
     def _reply(self, event: Event) -> list[AgentEvent]:
-        text, from_subagent = _text(event), event.get("parent_tool_use_id")
+        text = _text(event)
+        from_subagent = event.get("parent_tool_use_id")
         is_error = event.get("is_api_error_message") or event.get("error")
         if is_error or event["message"].get("model") == "<synthetic>":
             if is_error and not from_subagent:
@@ -149,7 +151,9 @@ class Claude(Adapter):
             return [Remarked(text)] if text else []
         for block in _blocks(event, "tool_use"):
             self._calls.requested(block)
-        self._error, self._reset_at, self._rejected_logins = {}, None, 0
+        self._error = {}
+        self._reset_at = None
+        self._rejected_logins = 0
         return [Said(text.removesuffix("\n") + "\n")] if text and not from_subagent else []
 
     def _result(self, event: Event) -> list[AgentEvent]:
@@ -157,7 +161,8 @@ class Claude(Adapter):
         events: list[AgentEvent] = []
         if denials := event.get("permission_denials"):
             denied = list({self._calls.label(d["tool_name"], d.get("tool_input"))[:100]: 0 for d in denials})
-            named, more = denied[:_MOST_DENIALS_NAMED], len(denied) - _MOST_DENIALS_NAMED
+            named = denied[:_MOST_DENIALS_NAMED]
+            more = len(denied) - _MOST_DENIALS_NAMED
             text = "; ".join([*named, f"and {more} more"] if more > 0 else named)
             events.append(Remarked(f"Claude Code was denied permission for: {text}", lasting=True))
         return events if self._has_tasks or event.get("queued_turn_count") else [*events, Concluded()]

@@ -1,4 +1,4 @@
-"""Claude Code's tool calls, as its hooks and its stream each tell of them."""
+"""Follow Claude Code's tool calls, of which both its hooks and its stream tell."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -56,7 +56,8 @@ class ClaudeCalls:
         return [CallEnded(call_id, ok)]
 
     def answered(self, block: dict[str, Any], notes: dict[str, Any]) -> list[AgentEvent]:
-        call_id, ok = block["tool_use_id"], not block.get("is_error")
+        call_id = block["tool_use_id"]
+        ok = not block.get("is_error")
         entry = self._open.get(call_id)
         if entry and entry.in_background:
             return []
@@ -85,7 +86,10 @@ class ClaudeCalls:
 
 
 def _ran(failed: dict[str, Any], notes: dict[str, Any]) -> bool:
-    """A call that was invalid, denied or cancelled has an error for its result too."""
+    """Whether a failed call really ran.
+
+    A call that was invalid, denied or cancelled has an error for its result too.
+    """
     match notes:
         case {"permission_decision": {"decision": "accept"}}:
             return "non_execution_kind" not in notes

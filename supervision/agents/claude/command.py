@@ -1,4 +1,4 @@
-"""Claude Code's command line: what a supervised launch needs, merged with what the user asked for."""
+"""Build Claude Code's command line: what a supervised launch needs, merged with what the user asked for."""
 
 import json
 import os
@@ -80,7 +80,8 @@ class Flags:
             raise TakebackError("bad_arguments", f"Claude Code cannot be run with {flag}: {reason}.")
 
     def _value(self, flag: str) -> str | None:
-        words, value = self.start.arguments, None
+        words = self.start.arguments
+        value = None
         for word, following in zip(words, [*words[1:], ""], strict=False):
             name, joined, rest = word.partition("=")
             if name == flag:
@@ -88,7 +89,7 @@ class Flags:
         return value
 
     def _own_grants(self) -> list[str]:
-        """With any of these the user has said what is allowed, and nothing is added."""
+        """List the flags by which the user has said what is allowed. With any of them, nothing is added."""
         own = [flag for flag in _GRANTS if flag in self.given]
         with suppress(TakebackError):
             if "defaultMode" in self._own_settings().get("permissions", {}):
@@ -96,14 +97,18 @@ class Flags:
         return own
 
     def _answers_prompts(self) -> bool:
-        """Whether the user has something that does. Our own prompt tool would deny before their hook could answer."""
+        """Whether the user has something that answers permission prompts.
+
+        Our own prompt tool would deny before their hook could answer.
+        """
         if self.given & {"--permission-prompt-tool", "--permission-prompts"}:
             return True
         return any(settings.get("hooks", {}).get("PermissionRequest") for settings in self._all_settings())
 
     def _all_settings(self) -> Iterator[dict[str, Any]]:
-        """The user's, the project's and those of `--settings`, as far as they can be read."""
-        variables, project = self.start.environment, Path(self.start.cwd, ".claude")
+        """Yield the user's settings, the project's and those of `--settings`, as far as they can be read."""
+        variables = self.start.environment
+        project = Path(self.start.cwd, ".claude")
         user = Path(variables.get("CLAUDE_CONFIG_DIR") or Path(variables.get("HOME", "/"), ".claude"))
         files = [user / "settings.json", project / "settings.json", project / "settings.local.json"]
         for source in [*map(str, files), self._value("--settings") or "{}"]:
@@ -114,7 +119,7 @@ class Flags:
         return self._load(self._value("--settings") or "{}")
 
     def _load(self, source: str) -> dict[str, Any]:
-        """JSON, or a file of it."""
+        """Load settings from JSON, or from a file of it."""
         try:
             inline = source.lstrip().startswith("{")
             data = source.encode() if inline else read_plain(Path(self.start.cwd, source), LARGEST_SETTINGS_MB)
@@ -129,7 +134,10 @@ class Flags:
         raise TakebackError("bad_arguments", "Claude Code's --settings do not have the shape of its settings.")
 
     def _write_settings(self) -> str:
-        """Only the last `--settings` counts, so the user's are copied in. They may hold keys, hence a private file."""
+        """Write the settings with our hooks, and return their path.
+
+        Only the last `--settings` counts, so the user's are copied in. They may hold keys, hence a private file.
+        """
         settings = self._own_settings()
         settings["disableAllHooks"] = False  # Or a project could silence ours.
         hooks = settings.setdefault("hooks", {})

@@ -1,4 +1,4 @@
-"""What Claude Code's error envelopes mean."""
+"""Classify Claude Code's errors, by the fields of their envelopes."""
 
 import re
 from typing import Any
@@ -40,5 +40,5 @@ def kind_of(envelope: dict[str, Any]) -> TroubleKind:
 
 
 def brief(text: str) -> str:
-    """Without what differs between two requests that fail alike."""
+    """Shorten an error's text, and drop what differs between two requests that fail alike."""
     return re.sub(r"\breq_\w+", "req_…", " ".join(text[: 4 * _LONGEST].split()))[:_LONGEST]

@@ -1,4 +1,4 @@
-"""OpenAI's Codex, as `codex exec --json`."""
+"""Read the output and the hooks of OpenAI's Codex, run as `codex exec --json`."""
 
 import re
 import time
@@ -42,7 +42,9 @@ class Codex(Adapter):
 
     def __init__(self, start: Start) -> None:
         super().__init__(start)
-        self._command_line, self._calls, self._retries = CommandLine(start), CodexCalls(start.cwd), Retries()
+        self._command_line = CommandLine(start)
+        self._calls = CodexCalls(start.cwd)
+        self._retries = Retries()
         self._identified = self._hooked = self._answered = self._completed = False
         self._rollout = ""
         self._failure: StopReason | None = None
@@ -68,7 +70,8 @@ class Codex(Adapter):
                 self._identified = True
                 return [Identified(thread)]
             case {"type": "turn.started"}:
-                self._completed, self._failure = False, None
+                self._completed = False
+                self._failure = None
                 return []
             case {"type": "turn.completed"}:
                 self._completed = True
@@ -151,7 +154,9 @@ class Codex(Adapter):
         return [*ended, Remarked(error)]
 
     def _note_answer(self) -> list[AgentEvent]:
-        first, self._answered, self._retries.limit = not self._answered, True, None
+        first = not self._answered
+        self._answered = True
+        self._retries.limit = None
         if self._hooked or not first:
             return []
         advice = f"If its version does not trust them, pass it {TRUST_ALL_HOOKS}."

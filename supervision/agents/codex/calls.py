@@ -1,9 +1,9 @@
-"""Which of Codex's tool calls are in flight.
+"""Follow which of Codex's tool calls are in flight.
 
 The hook before a call always fires. The one after it does not when the call fails or is turned down, or when a command
-goes on in the background. The stream shows most of those ends, but under other ids, so the two are matched by what
-the call does. A call that is turned down shows only in the log, with no id at all. In doubt a call stays open: then
-later ones join its action, and none is credited with another's changes.
+goes on in the background. The stream shows most of those ends, but under other ids, so the two are matched by what the
+call does. A call that is turned down shows only in the log, with no id at all. In doubt a call stays open: then later
+ones join its action, and none is credited with another's changes.
 """
 
 import os
@@ -85,7 +85,8 @@ class CodexCalls:
         # Of two calls that do the same, the stream's item may have been taken for the other's.
         twin = next((other for other in self._open.values() if other.work == call.work and other.shown), None)
         if twin and not (call.shown or call.subagent):
-            call.shown, twin.shown = True, False
+            call.shown = True
+            twin.shown = False
         # The hook is not told a command's exit status, and the stream leaves out one that the sandbox made fail.
         unseen = call.work.kind == _COMMAND and not call.shown
         return self._end([name], ok=not (unseen and _SANDBOX_DENIAL.search(str(payload.get("tool_response")))))
@@ -109,7 +110,8 @@ class CodexCalls:
 
     def completed(self, item: dict[str, Any]) -> list[AgentEvent]:
         events = [] if item["id"] in self._running else self.started(item)
-        work, ok = self._running.pop(item["id"]), item.get("status") == "completed"
+        work = self._running.pop(item["id"])
+        ok = item.get("status") == "completed"
         if work is None:
             ran = ok or item.get("exit_code") not in (None, -1) or item.get("result") is not None
             return [*events, Unhooked(self._call_of(item), ok)] if ran else events
@@ -119,7 +121,7 @@ class CodexCalls:
         return events + self._end(list(twins), ok)
 
     def refused(self) -> list[AgentEvent]:
-        """Some call was turned down before it could start."""
+        """Note that some call was turned down before it could start."""
         self._refusals += 1
         return self._end_refused()
 
@@ -143,14 +145,18 @@ class CodexCalls:
         return ended
 
     def _announced(self, payload: dict[str, Any]) -> tuple[ToolCall, _Work]:
-        name, tool, given = payload["tool_use_id"], payload["tool_name"], payload.get("tool_input")
+        name = payload["tool_use_id"]
+        tool = payload["tool_name"]
+        given = payload.get("tool_input")
         text = str(given.get("command", "")) if isinstance(given, dict) else ""
         if tool == "apply_patch" or (tool == "Bash" and text.startswith("apply_patch ")):
             folder = payload.get("cwd", self._cwd)
             files = [(kind, os.path.join(folder, path)) for kind, path in labels.patched_files(text)]
-            label, paths = self._label_of_patch(files), labels.written_paths(given, folder)
+            label = self._label_of_patch(files)
+            paths = labels.written_paths(given, folder)
         else:
-            label, paths = labels.of_command(text) if tool == "Bash" else labels.of_tool(tool, given), ()
+            label = labels.of_command(text) if tool == "Bash" else labels.of_tool(tool, given)
+            paths = ()
         if tool == "Bash":
             work = _Work(_COMMAND, hash(text))
         elif tool.startswith("mcp__"):
@@ -194,7 +200,7 @@ def _mcp_work(tool: str) -> _Work:
 
 
 def _script(command: str) -> str:
-    """What the model wrote, out of `/bin/bash -lc '…'`."""
+    """Extract what the model wrote from `/bin/bash -lc '…'`."""
     if len(command) > _LONGEST_COMMAND:
         return command
     try:

@@ -1,4 +1,4 @@
-"""Codex's command line: the user's arguments, a sandbox unless they chose one, and our hooks."""
+"""Build Codex's command line: the user's arguments, a sandbox unless they chose one, and our hooks."""
 
 import hashlib
 import json
@@ -33,7 +33,8 @@ _REFUSED = {
 
 class CommandLine:
     def __init__(self, start: Start) -> None:
-        self._start, self._program = start, start.settings.command or ["codex"]
+        self._start = start
+        self._program = start.settings.command or ["codex"]
         self._options: list[tuple[str, str | None]] = []
         for name, value in _options(start.arguments):
             self._add(name, value)
@@ -54,7 +55,10 @@ class CommandLine:
         return [*self._program, "exec", *theirs, *_OURS, *sandbox, *hooks, *resume, "-"]
 
     def to_open(self, conversation: str) -> list[str]:
-        """A shared background server would keep the conversation locked after the person has left it."""
+        """Return the command that opens a conversation.
+
+        A shared background server would keep the conversation locked after the person has left it.
+        """
         options = [option for option in self._options if option[0] in _FOR_OPENING]
         return [*self._program, "resume", "--no-daemon", *_words(options), conversation]
 
@@ -79,9 +83,10 @@ class CommandLine:
         return None
 
     def _settings(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Codex's own, the strongest first."""
+        """Yield Codex's own settings, the strongest first."""
         yield "its arguments", self._overrides()
-        environment, cwd = self._start.environment, Path(self._start.cwd)
+        environment = self._start.environment
+        cwd = Path(self._start.cwd)
         home = cwd / (environment.get("CODEX_HOME") or Path(environment.get("HOME") or Path.home(), ".codex"))
         files = [home / f"{profile}.config.toml" for profile in self._values("--profile")]
         if not self._has("--ignore-user-config"):
@@ -113,7 +118,9 @@ class CommandLine:
         return overrides
 
     def _hooks(self) -> dict[str, Any]:
-        """They join the hooks of Codex's settings files, but would replace those of the user's arguments.
+        """Return our hooks, with those of the user's arguments, which they would otherwise replace.
+
+        Those of Codex's settings files stay in force.
 
         Codex skips a hook unless it trusts its hash. Naming ours spares the flag that would let every hook run.
         """
@@ -131,7 +138,7 @@ class CommandLine:
         return hooks
 
     def _add(self, name: str, value: str | None) -> None:
-        """Codex refuses these twice, so the last one wins."""
+        """Add an option. Of those that Codex refuses twice, the last one wins."""
         if name in _SINGLE:
             self._options = [option for option in self._options if option[0] != name]
         self._options.append((name, value))
@@ -144,7 +151,7 @@ class CommandLine:
 
 
 def _options(arguments: list[str]) -> Iterator[tuple[str, str | None]]:
-    """By their long names. A word that is not known stays as it is."""
+    """Yield options by their long names. A word that is not known stays as it is."""
     words = iter(arguments)
     for word in words:
         joined = re.fullmatch(r"(--[\w-]+)=(.*)", word, re.DOTALL) or re.fullmatch(r"(-[cmpsCio])=?(.+)", word)
@@ -158,7 +165,10 @@ def _words(options: list[tuple[str, str | None]]) -> list[str]:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    """Codex itself reports a file that is broken. One beyond the limits may be valid, so it is refused."""
+    """Read a settings file.
+
+    Codex itself reports a file that is broken. One beyond the limits may be valid, so it is refused.
+    """
     try:
         return parse_toml(read_plain(file, LARGEST_SETTINGS_MB).decode())
     except (FileRefused, OverLimit) as error:

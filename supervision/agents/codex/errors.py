@@ -1,4 +1,4 @@
-"""What Codex's errors mean, and when a limit ends. Its stream has them only as prose."""
+"""Classify Codex's errors, and find when a limit ends. Its stream has them only as prose."""
 
 import os
 import re
@@ -46,7 +46,10 @@ def stop_reason_of(message: str, now: float, zone: str | None) -> StopReason:
 
 
 def exact_reset(rollout: str, stated: float | None, now: float) -> float | None:
-    """A usage limit's message rounds down to the minute. The conversation's file has the second, for each window."""
+    """Find the second at which a usage limit ends.
+
+    A usage limit's message rounds down to the minute. The conversation's file has the second, for each window.
+    """
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         windows = [window for window in _last_windows(rollout) if (window["resets_at"] or 0) > now]
         if stated is None:
@@ -64,7 +67,10 @@ def _last_windows(rollout: str) -> list[dict[str, Any]]:
 
 
 class Retries:
-    """Codex retries at two levels: a request after a 5xx, without a word in the stream, and then the whole reply."""
+    """Follows Codex's retries in its log.
+
+    Codex retries at two levels: a request after a 5xx, without a word in the stream, and then the whole reply.
+    """
 
     def __init__(self) -> None:
         self.limit: StopReason | None = None
@@ -72,7 +78,7 @@ class Retries:
         self._status: str | None = None
 
     def read(self, text: str, now: float) -> StopReason | None:
-        """A line that `LOG_FILTER` lets through. Returns the limit, if it tells of one."""
+        """Read a line that `LOG_FILTER` lets through, and return the limit, if it tells of one."""
         fields = dict(_FIELD.findall(text))
         if fields.get("event.name") == "codex.api_request":
             self._status = fields.get("http.response.status_code")

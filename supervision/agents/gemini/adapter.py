@@ -1,4 +1,4 @@
-"""Gemini CLI, with `--output-format stream-json` and hooks from a stand-in home."""
+"""Read the output and the hooks of Gemini CLI, run with `--output-format stream-json` from a stand-in home."""
 
 import re
 import time
@@ -49,7 +49,8 @@ class Gemini(Adapter):
     def __init__(self, start: Start) -> None:
         super().__init__(start)
         self._program = start.settings.command or ["gemini"]
-        self._home, self._calls = StandInHome(start), GeminiCalls(start.cwd)
+        self._home = StandInHome(start)
+        self._calls = GeminiCalls(start.cwd)
         self._conversation: str | None = None
         self._result: str | None = None
         self._error = ""
@@ -92,7 +93,8 @@ class Gemini(Adapter):
             return None
         match event:
             case {"type": "message", "role": "assistant", "content": str(text)}:
-                self._request_due, self._error = False, ""
+                self._request_due = False
+                self._error = ""
                 self._line_open = not text.endswith("\n") if text else self._line_open
                 return [Said(text)] if text else []
             case {"type": "message", "role": "user"}:
@@ -121,8 +123,9 @@ class Gemini(Adapter):
         return None
 
     def _end_line(self) -> list[AgentEvent]:
-        """Text comes in pieces, and the last has no line end."""
-        was_open, self._line_open = self._line_open, False
+        """End the model's open line of text. Text comes in chunks, and the last has no line end."""
+        was_open = self._line_open
+        self._line_open = False
         return [Said("\n")] if was_open else []
 
     def read_error(self, line: str) -> list[AgentEvent] | None:
@@ -146,7 +149,8 @@ class Gemini(Adapter):
         if event == "BeforeAgent":
             self._hooked = True
             return [Identified(conversation)]
-        tool, arguments = payload["tool_name"], payload.get("tool_input") or {}
+        tool = payload["tool_name"]
+        arguments = payload.get("tool_input") or {}
         if event == "BeforeTool":
             return self._calls.began(tool, arguments)
         response = payload.get("tool_response") or {}
@@ -175,6 +179,6 @@ class Gemini(Adapter):
 
 
 def _plain(error: str) -> str:
-    """Without the advice that follows an error of the API, which is for someone at Gemini CLI's own prompt."""
+    """Strip the advice that follows an error of the API, which is for someone at Gemini CLI's own prompt."""
     inner = _API_ERROR.match(error)
     return " ".join((inner[1] if inner else error)[:_LONGEST].split())

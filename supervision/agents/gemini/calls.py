@@ -1,4 +1,7 @@
-"""Gemini CLI's tool calls. Its hooks carry no ids, and its stream gives results only once a whole batch is over."""
+"""Follow Gemini CLI's tool calls.
+
+Its hooks carry no ids, and its stream gives results only once a whole batch is over.
+"""
 
 import json
 from typing import Any
@@ -34,7 +37,8 @@ class GeminiCalls:
         denied = self._end_all() if _SUBAGENT not in tools and not tools.isdisjoint(_EDITS) else []
         self._count += 1
         call = self._describe(f"call-{self._count}", tool, arguments)
-        self._running[call], self._batch_hooked = _hash(arguments), True
+        self._running[call] = _hash(arguments)
+        self._batch_hooked = True
         return [*denied, CallBegan(call)]
 
     def ended(self, tool: str, arguments: dict[str, Any], ok: bool) -> list[AgentEvent]:
@@ -64,11 +68,13 @@ class GeminiCalls:
         return events
 
     def _end_all(self) -> list[AgentEvent]:
-        ended, self._running = self._running, {}
+        ended = self._running
+        self._running = {}
         return [CallEnded(call.id, ok=False) for call in ended]
 
     def _describe(self, id: str, tool: str, arguments: dict[str, Any]) -> ToolCall:
-        path, command = arguments.get("file_path"), arguments.get("command")
+        path = arguments.get("file_path")
+        command = arguments.get("command")
         if tool == "run_shell_command" and isinstance(command, str):
             label = labels.of_command(command)
         elif (tool in _EDITS or tool == "read_file") and isinstance(path, str):

@@ -36,8 +36,12 @@ class StandInHome:
         self._users = Path(start.cwd, start.environment.get(_HOME) or start.environment.get("HOME") or Path.home())
 
     def prepare(self, grant: bool) -> dict[str, str]:
-        """Returns the variables that make Gemini CLI use it. With `grant`, it may edit files and run commands."""
-        ours, theirs = self._path / ".gemini", self._users / ".gemini"
+        """Set the home up, and return the variables that make Gemini CLI use it.
+
+        With `grant`, it may edit files and run commands.
+        """
+        ours = self._path / ".gemini"
+        theirs = self._users / ".gemini"
         settings = _with_hooks(theirs / "settings.json")
         ours.mkdir(mode=0o700, parents=True, exist_ok=True)  # Settings may hold keys.
         for name in (".agents", ".env"):
@@ -54,7 +58,10 @@ class StandInHome:
         return {_HOME: str(self._path), _HOOK: shlex.join(self._hook)}
 
     def prefix_to_open(self) -> list[str]:
-        """Conversations are in the user's own home, unless that had no folder for them when the run began."""
+        """Return the words that go before the command that opens a conversation.
+
+        Conversations are in the user's own home, unless that had no folder for them when the run began.
+        """
         conversations = self._path / ".gemini" / "tmp"
         return ["env", f"{_HOME}={self._path}"] if conversations.is_dir() and not conversations.is_symlink() else []
 
@@ -80,7 +87,10 @@ def _with_hooks(path: Path) -> dict[str, Any]:
 
 
 def _command(event: str) -> str:
-    """Gemini CLI fills the variable in as it loads its settings. A person who opens this home has none, so no hook."""
+    """Return a hook's shell command.
+
+    Gemini CLI fills the variable in as it loads its settings. A person who opens this home has none, so no hook.
+    """
     source = "echo {} | " if event == "BeforeModel" else ""  # Its input is the whole conversation.
     # Exit 2 is a refusal only if something was printed.
     return f"{source}${{{_HOOK}:-true}} {event} || {{ echo ' (takeback refused.)' >&2; exit 2; }}"

@@ -1,4 +1,4 @@
-"""opencode, with `run --format json` and a plugin that runs the hook."""
+"""Read the output and the hooks of opencode, run with `run --format json` and a plugin that runs the hook."""
 
 import json
 import re
@@ -95,7 +95,7 @@ class Opencode(Adapter):
         return None if events is None else [*self._identify(event.get("sessionID")), *events]
 
     def _identify(self, conversation: str | None) -> list[AgentEvent]:
-        """The first is the run's own. Later ones are those of subagents."""
+        """Report the first conversation, which is the run's own. Later ones are those of subagents."""
         if self._conversation or not conversation:
             return []
         self._conversation = conversation
@@ -105,7 +105,9 @@ class Opencode(Adapter):
         match event:
             case {"type": "step_start"}:
                 self._recovered = self._recovered or self._stop_reason is not None
-                self._stop_reason, self._finish, self._rejected = None, None, ""
+                self._stop_reason = None
+                self._finish = None
+                self._rejected = ""
                 return []
             case {"type": "step_finish", "part": {"reason": str(reason)}}:
                 self._finish = reason
@@ -200,5 +202,5 @@ def call_of(id: str, tool: str, arguments: object, cwd: str) -> ToolCall:
 
 
 def _id_of(call: dict[str, Any]) -> str:
-    """Some providers number the calls of each conversation from the start."""
+    """Return a call's id with its conversation's, since some providers number the calls of each from the start."""
     return f"{call['sessionID']}/{call['callID']}"

@@ -1,4 +1,4 @@
-"""What opencode's errors and retries come to."""
+"""Classify opencode's errors and retries."""
 
 import re
 import time
@@ -20,8 +20,9 @@ _LONGEST = 500
 
 
 def events_of_retry(retry: dict[str, Any]) -> list[AgentEvent]:
-    """The event has no HTTP status, and does not say whose delay it is."""
-    message, delay = str(retry["message"])[:_LONGEST], (retry["next"] - retry["now"]) / 1000
+    """Turn a retry into events. It has no HTTP status, and does not say whose delay it is."""
+    message = str(retry["message"])[:_LONGEST]
+    delay = (retry["next"] - retry["now"]) / 1000
     reported = delay > 1.25 * 2 ** retry["attempt"]  # The most that it waits of its own accord.
     events: list[AgentEvent] = [Remarked(f"opencode tries again in {max(delay, 0):.0f} s: {message}")]
     if reported or retry.get("action") or _LIMIT.search(message):
@@ -30,8 +31,10 @@ def events_of_retry(retry: dict[str, Any]) -> list[AgentEvent]:
 
 
 def stop_reason_in(error: dict[str, Any], zone: str | None) -> StopReason:
-    name, data = error.get("name"), error.get("data") or {}
-    message, status = str(data.get("message") or name)[:_LONGEST], data.get("statusCode")
+    name = error.get("name")
+    data = error.get("data") or {}
+    message = str(data.get("message") or name)[:_LONGEST]
+    status = data.get("statusCode")
     said = f"{message} {data.get('responseBody', '')}"
     if name == "ContextOverflowError":
         return StopReason("context", message)

@@ -202,7 +202,8 @@ class AgentSupervisor(Supervisor):
         with suppress(OSError, TakebackError), self._run.log.transaction() as log:
             self._launch.note_last_words(self._handler.last_words)
             self._handler.calls.finish(log)
-            if (ending.how == "finished" or asks) and self._may_act(log):
+            has_answered = ending.how == "finished" or asks
+            if has_answered and self._may_act(log):
                 self._handler.at_work(log)
         leftovers = self._end_leftovers()
         # To end with a question is no failure, whatever exit status says so.
@@ -244,6 +245,7 @@ class AgentSupervisor(Supervisor):
         message = stop_reason.message
         prompted = handler is not None and handler.prompted
         resuming = bool(self._launch.plan["conversation"])
+        could_not_start = stop_reason.kind == "gone" or (stop_reason.kind == "startup" and not prompted)
         if stop_reason.kind == "login" and handler:
             message = f"{name} is not logged in, or cannot pay: {_sentence(message[:250])} {handler.adapter.login_help}"
         elif stop_reason.kind == "limit":
@@ -251,7 +253,7 @@ class AgentSupervisor(Supervisor):
         elif stop_reason.kind == "question" and not stop_reason.is_printed:
             self._streams.show_line(f"? {message}")
             self._streams.flush()
-        elif stop_reason.kind == "gone" or (stop_reason.kind == "startup" and not prompted):
+        elif could_not_start:
             message = f"{name} could not {'resume its conversation' if resuming else 'start'}. {message}"
         elif stop_reason.kind in ("crash", "hang", "context"):
             verb = {"crash": "crashed", "hang": "hung", "context": "ran out of context"}[stop_reason.kind]

@@ -127,7 +127,8 @@ class Supervisor:
         try:
             while True:
                 with self._run.log.transaction() as log:
-                    if not self._is_mine(log) or log.state.stopping or self._cancelled:
+                    is_called_off = not self._is_mine(log) or log.state.stopping or self._cancelled
+                    if is_called_off:
                         return Ending("cancelled" if self._cancelled else "stopped", dispatched=False)
                     if log.state.gate == "open":
                         return self._dispatch(log)
@@ -162,7 +163,8 @@ class Supervisor:
         inherited = self._wiring.extra
         if lease_gate := self._lease_gate:
             lease_gate.wait_for_lease(log)
-            marks[names.EPOCH_VARIABLE], inherited = str(log.state.epoch), [*inherited, lease_gate.fd]
+            marks[names.EPOCH_VARIABLE] = str(log.state.epoch)
+            inherited = [*inherited, lease_gate.fd]
 
         def execute(command: list[str]) -> "subprocess.Popen[bytes]":
             return subprocess.Popen(
@@ -225,7 +227,7 @@ class Supervisor:
         if detector is None or not detector.is_due(awake):
             return
         attended = bool(self._wiring.terminal and self._streams.foreground)
-        if self._streams.has_output or attended or self._suspended or self._run.log.state().gate != "open":
+        if self._streams.has_output or attended or self._is_paused:
             self._streams.has_output = False
             detector.reset()
         evidence = detector.evidence(awake)
@@ -233,6 +235,10 @@ class Supervisor:
             detector.reset()
         elif evidence:
             self._give_up(self._hung([evidence, *self._tree().states()[:_PROCESSES_IN_EVIDENCE]]))
+
+    @property
+    def _is_paused(self) -> bool:
+        return self._suspended or self._run.log.state().gate != "open"
 
     def _waits_for_work(self) -> bool:
         from takeback.supervision.process.idle_detection import is_serving

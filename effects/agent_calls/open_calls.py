@@ -122,7 +122,7 @@ class HookState:
     """Processes that a call has left running."""
     background_label: str = ""
     footprint: float = 0
-    """What those had done when changes were last recorded."""
+    """Their `write_fingerprint` when changes were last recorded."""
 
     @classmethod
     def of(cls, state: LogState) -> "HookState":
@@ -189,7 +189,8 @@ class HookState:
 
 
 def _may_have_written(call: OpenCall, path: str, at: int) -> bool:
-    if call.idle and call.idle[0] < at < call.idle[1] and not call.is_unwatched:
+    was_awaiting_approval = call.idle and call.idle[0] < at < call.idle[1]
+    if was_awaiting_approval and not call.is_unwatched:
         return False
     return call.paths is None or any(is_within(_folded(named), _folded(path)) for named in call.paths)
 

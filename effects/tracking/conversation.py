@@ -59,7 +59,8 @@ def close_after_other_writer(workspace: "Workspace", log: LogTransaction, writes
     """Record the calls' changes, once another run or a revert has stopped writing."""
     state = log.state
     hooks = HookState.of(state)
-    if writes and not writes.is_outside and state.databases and hooks.beside_revert().may_reach_databases:
+    is_revert_of_files = writes and not writes.is_outside
+    if is_revert_of_files and state.databases and hooks.beside_revert().may_reach_databases:
         workspace.databases.record_changes(log, state.label, doubtful=True)
     workspace.record_changes(log, beside=writes)
     if hooks.calls and all(call.outcome and not call.formatters for call in hooks.calls):
@@ -92,7 +93,8 @@ def rescan_between_calls(workspace: "Workspace", log: LogTransaction, blame: boo
     """Scan in full while no call is open. With `blame`, what the watcher has missed is the run's."""
     state = log.state
     watcher = workspace.watcher
-    if state.snapshot or state.lent or state.gate != "open" or not watcher:
+    is_between_calls = state.gate == "open" and not (state.snapshot or state.lent)
+    if not is_between_calls or not watcher:
         return
     with Blobs(workspace.run.home) as blobs:
         watched_at = time.time_ns()

@@ -94,7 +94,8 @@ def records(pack: Path, size: int) -> Iterator[tuple[bytes, Location]]:
             following = offset + length + RECORD_HEADER.size
             if is_whole := length and offset + length <= size and is_frame(offset):
                 yield digest, (pack.name, offset, length)
-            if is_whole and (offset + length == size or is_frame(following)):
+            has_true_length = is_whole and (offset + length == size or is_frame(following))
+            if has_true_length:
                 offset = following
             else:
                 offset = data.find(_FRAME_START, offset + 1)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from takeback.store.system.atomic_files import append_to, make_folder
 
-FILE_NAME = "claims"
+FILE_NAME = "claims"  # The stored name of the list of pins.
 _FROM_THE_START = b"all\n"
 _LINE = re.compile(rb"([=>])([0-9a-f]{64})\n")
 

@@ -112,7 +112,8 @@ def back_up(home: Home, folder: Path, timeout: float = 600) -> Backup:
     """Copy a home into a folder that is new or empty."""
     if is_within(os.path.realpath(folder), str(home.path)):
         raise TakebackError("bad_destination", printable(f"{folder} lies inside takeback's own home."))
-    if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+    is_occupied = os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir()))
+    if is_occupied:
         raise TakebackError("bad_destination", printable(f"{folder} exists, and is not an empty folder."))
     packs = home.store_folder("packs")
     with usage_lock.maintenance_lock(packs, timeout):

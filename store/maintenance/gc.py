@@ -23,7 +23,7 @@ from takeback.store.runs.closed_marker import note_closed
 from takeback.store.system.atomic_files import make_folder, remove, sync_folder
 
 _LOCKS = ("log", "orders.lock", "outbox.lock")
-"""A process of release 0.2 does not say that it is present, but holds one of these from a blob to its reference."""
+"""A process of release 0.2 takes no usage lock, but holds one of these from a blob to its reference."""
 
 
 @dataclass
@@ -52,7 +52,8 @@ class GarbageCollection:
     before_dropping: Callable[[BlobOwner], None] = lambda owner: None
 
     def __post_init__(self) -> None:
-        self._packs, self._report = self.home.store_folder("packs"), GcReport()
+        self._packs = self.home.store_folder("packs")
+        self._report = GcReport()
         self._marked_as: dict[BlobOwner, int] = {}
         self._closed: dict[BlobOwner, float] = {}
         self._damaged: list[BlobOwner] = []

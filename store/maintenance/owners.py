@@ -17,6 +17,7 @@ from takeback.store.runs.stored_run import KEY, StoredRun, runs_around
 from takeback.store.system.process_id import is_alive
 
 RUNS, STEPS, ADOPTING = "runs", "steps", "arriving"
+"""Folders of the store. The last holds movable runs that are being downloaded from another machine."""
 ABANDONED_AFTER = 7 * 24 * 3600
 """What was begun, and not touched for this long, is not going to be finished."""
 
@@ -87,7 +88,10 @@ class BlobOwner:
                 is_stray = self.kind == ADOPTING or (self.kind == RUNS and not state.batch)
                 return OwnerStatus("closed") if is_stray and is_abandoned(self.folder) else UNKNOWN
             # Release 0.2 left no mark, but only closing takes a command's environment away.
-            if state.gate == "closed" and not (run := self.run).attached and not run.spec.environment:
+            has_lost_environment = (
+                state.gate == "closed" and not (run := self.run).attached and not run.spec.environment
+            )
+            if has_lost_environment:
                 return OwnerStatus("closed", (self.folder / "spec.json").stat().st_mtime)
         return UNKNOWN
 

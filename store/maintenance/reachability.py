@@ -152,7 +152,8 @@ def _of_json(data: bytes) -> list[tuple[str, bytes]]:
 
 
 def _checked(fields: Any) -> Entry | None:
-    if fields is not None and not (isinstance(fields, list) and len(fields) in (4, 8) and len(fields[0]) == 1):
+    is_entry = isinstance(fields, list) and len(fields) in (4, 8) and len(fields[0]) == 1
+    if fields is not None and not is_entry:
         raise ValueError
     return entry_from_json(fields)
 

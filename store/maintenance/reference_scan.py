@@ -24,7 +24,8 @@ def in_text(data: bytes) -> Iterator[bytes]:
             for start in {0, len(digits) % _HEX_SIZE}:
                 whole = digits[start:][: len(digits) - len(digits) % _HEX_SIZE]
                 yield from joined(bytes.fromhex(whole.decode()))
-        if len(word) * 3 // 4 % DIGEST_SIZE == 0 and len(word) % 4 != 1 and len(word) <= _LONGEST_LIST:
+        may_be_base64_digests = len(word) * 3 // 4 % DIGEST_SIZE == 0 and len(word) % 4 != 1
+        if may_be_base64_digests and len(word) <= _LONGEST_LIST:
             yield from joined(b64decode(word + b"==", altchars=b"-_"))
 
 

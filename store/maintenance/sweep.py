@@ -76,7 +76,8 @@ def compact(index: BlobIndex, packs: Path, slack: float, wait_for_earlier_users:
     if lost := sizes.keys() - actual.keys() - used.keys():
         unused = "DELETE FROM packs WHERE name = ?1 AND NOT EXISTS (SELECT 1 FROM blobs WHERE pack = ?1)"
         index.change((unused, zip(lost)))
-    ((free,),), ((pages,),) = index.ask("PRAGMA freelist_count"), index.ask("PRAGMA page_count")
+    [(free,)] = index.ask("PRAGMA freelist_count")
+    [(pages,)] = index.ask("PRAGMA page_count")
     if free > pages // 2:
         index.ask("VACUUM")
 

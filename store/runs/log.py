@@ -65,20 +65,21 @@ class LogState:
     claimed_since: list[int] | None = None
     """The log's offset and its number of actions, when `snapshot` was taken."""
     databases: list[dict[str, Any]] | None = None
-    """The tracked and the found ones, as `effects.databases` keeps them."""
+    """The tracked and the found ones, as `effects.sql.databases` keeps them."""
     unprotected_databases: list[dict[str, str]] | None = None
     """Those that the project names and that have no snapshots, each with its `name` and `why`."""
 
     hooked: dict[str, Any] | None = None
-    """An interactive agent's conversations and open calls, as `effects.open_calls` keeps them."""
+    """An interactive agent's conversations and open calls, as a `HookState`."""
 
     launch: int = 0
     phase: Literal["claimed", "running", "ended"] = "ended"
+    """The launch is `claimed` from the start of its supervisor to that of its command."""
     supervisor: str | None = None
     process: str | None = None
     stopping: bool = False
     guard: str | None = None
-    """The process that keeps a movable run's lease for this launch."""
+    """The lease renewer of a movable run's launch."""
     epoch: int | None = None
     """How many times a movable run has changed hands."""
 
@@ -117,7 +118,8 @@ class LogTransaction:
         self._path = path
         self._fd = fd
         if last and os.lseek(fd, 0, os.SEEK_END) == last[0]:
-            (self._end, self._committed), self.state = last, LogState(**json.loads(last[1]))
+            self._end, self._committed = last
+            self.state = LogState(**json.loads(self._committed))
         else:
             self._end, self.state = _last_batch(path, fd)
             self._committed = _as_json(self.state)
@@ -186,7 +188,8 @@ class LogTransaction:
         self._end += len(line)
         written = self.entries
         self.entries = []
-        if self.state.guard and self.state.phase == "running" and any(map(_announces, written)):
+        is_under_lease = self.state.guard and self.state.phase == "running"
+        if is_under_lease and any(map(_announces, written)):
             LocalLease(self._path.parent).await_upload(self._end, self.state.guard)
 
 

@@ -25,7 +25,7 @@ class LeaseRecord:
     epoch: int
     token: str
     holder: dict[str, Any]
-    """As `store.machine.describe` gives it."""
+    """As `machine_id.describe` gives it."""
     renewed_at: float = 0
     """By the holder's clock, so it means something only on that host."""
     newest_part: str | None = None
@@ -35,7 +35,7 @@ class LeaseRecord:
     """The snapshot that fits what has been uploaded."""
     snapshots: list[str | None] = field(default_factory=list)
     identity: str | None = None
-    """The `snapshot`, `baseline` and `workspace_identity` of the uploaded log's head."""
+    """The `snapshot`, `baseline` and `workspace_identity` of the uploaded log's state."""
     format: int = FORMAT
 
 

@@ -113,7 +113,9 @@ class Scan:
 
         Folders in `unchanged` are taken as they are. Of the others, `earlier` tells which files need no reading.
         """
-        self._earlier, self._unchanged, path = earlier, unchanged, os.fsencode(root)
+        self._earlier = earlier
+        self._unchanged = unchanged
+        path = os.fsencode(root)
         if self._check_limits:
             for folder, listing in self._unchanged.items():
                 self._count(folder, names_in(listing[1]), listing[5])
@@ -195,7 +197,8 @@ class Scan:
             for item in found:
                 name = os.fsencode(item.name)
                 is_folder = item.is_dir(follow_symlinks=False)
-                if not ((is_folder or filtered) and self._scope.leaves_out(path + b"/" + name, is_folder)):
+                is_left_out = (is_folder or filtered) and self._scope.leaves_out(path + b"/" + name, is_folder)
+                if not is_left_out:
                     (subfolders if is_folder else files).append(name)
                 elif filtered and self._scope.ignores(path + b"/" + name, is_folder):
                     folder.entries[name] = Entry(IGNORED, inode=item.inode())
@@ -246,9 +249,13 @@ class Scan:
         self._bytes += size
         self._sizes[path] = size
         self._seen(self._files)
-        limits = self._scope.settings
-        if self._check_limits and (self._files > limits.max_files or self._bytes > limits.max_size):
+        if self._check_limits and self._is_over_limits:
             self._refuse()
+
+    @property
+    def _is_over_limits(self) -> bool:
+        limits = self._scope.settings
+        return self._files > limits.max_files or self._bytes > limits.max_size
 
     def size_of(self, folder: Folder) -> int:
         return self._sizes.get(folder.path, 0)

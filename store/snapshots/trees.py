@@ -286,7 +286,8 @@ class Snapshot:
             path, old, new = found = stack.pop()
             yield found
             kinds = (kind_of(old), kind_of(new))
-            if FOLDER in kinds and UNPROTECTED not in kinds and (old and old.ref) != (new and new.ref):
+            can_look_inside = FOLDER in kinds and UNPROTECTED not in kinds
+            if can_look_inside and (old and old.ref) != (new and new.ref):
                 earlier = (old and later.trees_at_hand.get(old.ref)) or self._encoded_tree(old)
                 were, are = _without_common(earlier, later._encoded_tree(new))
                 differing = were.keys() | are.keys()

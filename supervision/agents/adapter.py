@@ -31,6 +31,11 @@ class Start:
     hook: list[str]
     """A command that takes one more word, which names the event, and a JSON object as input. Exit 2 is a refusal."""
 
+    @property
+    def has_default_model(self) -> bool:
+        """Whether `model` is the policy's first. The user's own `--model` beats that one, but not a fallback's."""
+        return [self.model] == self.settings.models[:1]
+
 
 @dataclass(frozen=True)
 class Invocation:

@@ -69,7 +69,7 @@ class Custom(Adapter):
             raise TakebackError("bad_arguments", "The agent's command has {model}, but the policy gives no `models`.")
         if model and "model" not in used_in([*self.start.settings.command, *self.start.settings.model_args]):
             raise TakebackError("bad_arguments", f"The agent cannot be told to use {model}: it has no `model_args`.")
-        if "prompt" in wanted and ("\0" in prompt or len(os.fsencode(prompt)) > _LONGEST_ARGUMENT):
+        if "prompt" in wanted and not _fits_an_argument(prompt):
             why = "The prompt cannot be an argument: it is over 128 kB, or has a NUL character."
             raise TakebackError("bad_arguments", f"{why} Use {{prompt_file}} in the agent's command.")
 
@@ -128,6 +128,10 @@ class Custom(Adapter):
         """Return the last reset time that the agent printed."""
         times = (reset_time(line, time.time(), self.start.environment.get("TZ")) for line in reversed(lines))
         return next(filter(None, times), None)
+
+
+def _fits_an_argument(text: str) -> bool:
+    return "\0" not in text and len(os.fsencode(text)) <= _LONGEST_ARGUMENT
 
 
 def _ending(lines: list[str]) -> str:

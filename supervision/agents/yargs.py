@@ -20,7 +20,8 @@ def with_model(start: Start) -> list[str]:
     A fallback's model replaces theirs, and the policy's default does not.
     """
     theirs, others = _split(start.arguments, ("-m", "--model"))
-    if not start.model or (theirs and [start.model] == start.settings.models[:1]):
+    users_model_wins = theirs and start.has_default_model
+    if not start.model or users_model_wins:
         return start.arguments
     return ["--model", start.model, *others]
 

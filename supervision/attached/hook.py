@@ -30,7 +30,7 @@ def workspace_for(installed_in: str, agent: str, payload: bytes) -> str:
     started_in = os.environ.get("CLAUDE_PROJECT_DIR") if agent == "claude" else None
     here = os.path.realpath(started_in or ".")
     is_placed = started_in or f"{here}/".startswith(f"{installed_in}/")
-    if not is_placed and len(payload) <= LARGEST_PAYLOAD and sum(map(payload.count, b",[{")) <= MOST_JSON_ITEMS:
+    if not is_placed and _is_within_limits(payload):
         import json
 
         here = os.path.realpath((json.loads(payload).get("cwd") or here)[:4096])
@@ -42,6 +42,10 @@ def workspace_for(installed_in: str, agent: str, payload: bytes) -> str:
     while folder != "/" and not os.path.lexists(f"{folder}/.git"):
         folder = os.path.dirname(folder)
     return here if folder in ("/", os.path.expanduser("~")) else folder
+
+
+def _is_within_limits(payload: bytes) -> bool:
+    return len(payload) <= LARGEST_PAYLOAD and sum(map(payload.count, b",[{")) <= MOST_JSON_ITEMS
 
 
 def _is_linked_worktree(folder: str) -> bool:

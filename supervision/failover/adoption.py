@@ -45,7 +45,8 @@ def take(run: StoredRun, run_id: str, bucket: Bucket, is_wanted: Callable[[], bo
             raise TakebackError("cannot_take", f"It is not in the shared store {bucket.url}.")
         record = found[0]
         terms = LocalLease(run.folder).terms
-        if terms is None or terms.token != record.token or is_behind(run, record):
+        is_ours = terms is not None and terms.token == record.token
+        if not is_ours or is_behind(run, record):
             try:
                 record = _take_from_another(run, lease, *found, staging, is_wanted)
             finally:

@@ -60,9 +60,11 @@ class LeaseRenewer:
         """
         while (sent_at := clock()) < self._until:
             pause = _TRY_AGAIN_AFTER
-            if not self._is_stuck and self._attempt(self._shared.renew) and clock() < self._until:
+            is_renewed = not self._is_stuck and self._attempt(self._shared.renew)
+            if is_renewed and clock() < self._until:
                 self._kill_timer.set(sent_at + self._length * KILL_AFTER)
-                self._until, pause = sent_at + self._length * STOP_AFTER, self._length * RENEW_EVERY
+                self._until = sent_at + self._length * STOP_AFTER
+                pause = self._length * RENEW_EVERY
                 with suppress(OSError):  # The supervisor then goes by the earlier one.
                     self._shared.local_lease.extend(own_id(), self._until)
             time.sleep(max(0, sent_at + pause - clock()))
@@ -72,7 +74,8 @@ class LeaseRenewer:
         while (self._run.folder / "spec.json").exists():  # Until a run that could not be started is discarded.
             is_over = not is_alive(self._supervisor) and (self._has_later_launch() or not self._tree().members())
             size = self._log_size()
-            if is_over or size != log_size or clock() > due:
+            is_due = is_over or size != log_size or clock() > due
+            if is_due:
                 self._is_stuck = not self._attempt(self._shared.upload)
                 if self._is_stuck:
                     time.sleep(_TRY_AGAIN_AFTER)

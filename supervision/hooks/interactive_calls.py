@@ -65,7 +65,9 @@ class InteractiveCalls:
         elif event.kind in ("after", "failed"):
             self._after(event)
         elif event.kind == "denied" and (denied := self._find(event.call.id)):
-            denied.idle, denied.listener, denied.outcome = (0, NEVER), own_id(), "failed"
+            denied.idle = (0, NEVER)
+            denied.listener = own_id()
+            denied.outcome = "failed"
             self._end_if_all_over()
         elif event.begins_turn:
             self._prompt(event)
@@ -92,29 +94,27 @@ class InteractiveCalls:
             overdue = call.until is not None and time.time_ns() > call.until
             call.formatters = [] if overdue else list(filter(is_alive, call.formatters))
         self._end_if_all_over()
-        if self.hooks.background and not self.hooks.calls and not any(map(is_alive, self.hooks.background)):
+        has_only_background = self.hooks.background and not self.hooks.calls
+        if has_only_background and not any(map(is_alive, self.hooks.background)):
             self._record_changes("ok")
 
     def follow_person(self) -> None:
         """While the only call waits for approval, count from the files as the person has left them."""
-        log_state = self._state
+        state = self._state
         calls = self.hooks.calls
-        if (
-            len(calls) != 1
-            or self.hooks.background
-            or log_state.lent
-            or not (log_state.snapshot and self._run.attached)
-        ):
+        counts_only_calls = self._run.attached and state.snapshot and not (self.hooks.background or state.lent)
+        if len(calls) != 1 or not counts_only_calls:
             return
         [call] = calls
-        if not (call.awaits_approval and call.outcome is None and call.listener == own_id()):
+        is_watched_from_here = call.awaits_approval and call.outcome is None and call.listener == own_id()
+        if not is_watched_from_here:
             return
-        if call.meanwhile is None and (found := self._workspace.snapshot_now(log_state)) != log_state.snapshot:
+        if call.meanwhile is None and (found := self._workspace.snapshot_now(state)) != state.snapshot:
             call.meanwhile = (found, time.time_ns())
         elif call.meanwhile and time.time_ns() > call.meanwhile[1] + _LATE_HOOK:
             # Had it begun by then, its process or the hook after it would have shown by now.
-            is_current = log_state.action is not None  # A cut has counted on from later.
-            log_state.snapshot = call.meanwhile[0] if is_current else log_state.snapshot
+            is_current = state.action is not None  # Otherwise changes are already counted from a later snapshot.
+            state.snapshot = call.meanwhile[0] if is_current else state.snapshot
             call.meanwhile = None
 
     def _prompt(self, event: HookEvent) -> None:
@@ -140,22 +140,23 @@ class InteractiveCalls:
 
     def _before(self, event: HookEvent, agent: str | None) -> None:
         call = event.call
-        log_state = self._state
+        state = self._state
         if call.reads_only or self._find(call.id):
             return
         self._admit()
         self.poll()
         for earlier in self._open(event):
-            waits = earlier.is_at_work or time.time_ns() < earlier.began + SECOND
-            if event.agent != "opencode" and (earlier.paths or (earlier.is_shell and not waits)):
+            may_be_running = earlier.is_at_work or time.time_ns() < earlier.began + SECOND
+            is_over = earlier.paths or (earlier.is_shell and not may_be_running)
+            if is_over and event.agent != "opencode":
                 self._abandon(earlier, time.time_ns())  # The agent has moved on, so it failed or was denied.
         self._end_if_all_over(formatted=True)
-        if log_state.snapshot and not self.hooks.calls:
+        if state.snapshot and not self.hooks.calls:
             self._record_changes("ok")
         if event.paths:
-            self.hooks.save(log_state)
+            self.hooks.save(state)
             outside_files.protect(self._workspace, self.log, event.paths)
-            self.hooks = HookState.of(log_state)
+            self.hooks = HookState.of(state)
         transcript = event.transcript
         tool_use_id = event.payload.get("tool_use_id")
         opened = OpenCall(
@@ -172,20 +173,20 @@ class InteractiveCalls:
             transcript=(*transcript, tool_use_id) if transcript and tool_use_id else None,
         )
         self.hooks.calls.append(opened)
-        self.hooks.save(log_state)
+        self.hooks.save(state)
         self._actions.add_call(self.log, [each.label for each in self.hooks.calls], call.tool)
         opened.began = time.time_ns()
         self._actions.add_outward_commands(self.log, event.command)
 
     def _admit(self) -> None:
         run = self._run
-        log_state = self._state
+        state = self._state
         name = f"takeback's run {run.spec.run_id}"
         stop = "Do not try another way: stop, and tell the user."
-        if log_state.gate == "held":
+        if state.gate == "held":
             reason = f"A person has taken {name} over, so nothing may be changed until `takeback hand-back`. {stop}"
             raise CallRefused("taken_over", reason)
-        if log_state.gate == "closed" or log_state.stopping:
+        if state.gate == "closed" or state.stopping:
             raise CallRefused("stopped", f"This call did not run, because {name} has just been stopped.")
         if not run.attached:
             return
@@ -193,20 +194,21 @@ class InteractiveCalls:
             reason = f"A revert of {name} is under way, so this call did not run. `takeback status` shows it. {stop}"
             raise CallRefused("in_progress", reason)
         try:
-            run.lock("reading").check(self._workspace.roots(log_state))
+            run.lock("reading").check(self._workspace.roots(state))
         except TakebackError as busy:
             raise CallRefused(busy.code, f"takeback lets one run at a time write here. {busy.reason} {stop}") from None
-        if log_state.lent:  # Its borrower has died.
+        if state.lent:  # The other run or the revert that was writing here has died.
             self._record_changes("unknown")
-            log_state.lent = []
-        self._workspace.check_in_place(log_state)
+            state.lent = []
+        self._workspace.check_in_place(state)
 
     def _asked(self, event: HookEvent) -> None:
         label = self._actions.label(event.call.label)
         for call in [call for call in self._open(event) if call.label == label][-1:]:
             if call.paths or call.is_shell:
                 # The question is on the screen before this hook has run, and nothing of the call has come before it.
-                call.idle, call.listener = (call.began - _CLOCK_TICK, NEVER), own_id()
+                call.idle = (call.began - _CLOCK_TICK, NEVER)
+                call.listener = own_id()
                 call.older = children_of(pid_of(call.agent)) if call.agent else []
             else:  # Only the hook after it will show that it has been approved.
                 call.until = time.time_ns()
@@ -242,15 +244,15 @@ class InteractiveCalls:
 
         The hook before it has failed, or it was taken to be over.
         """
-        log_state = self._state
+        state = self._state
         label = self._actions.label(event.call.label)
-        if log_state.gate != "open" or log_state.snapshot:
+        if state.gate != "open" or state.snapshot:
             return
-        if log_state.lent or not log_state.baseline:
+        if state.lent or not state.baseline:
             self.log.add("noticed", text=clean(f"A call was not journaled, so its changes cannot be undone: {label}"))
         else:
-            log_state.snapshot = log_state.baseline
-            log_state.label = label
+            state.snapshot = state.baseline
+            state.label = label
             self.hooks.calls = [OpenCall("", event.conversation, label, 0, paths=event.paths, until=1, outcome="ok")]
             self._end_if_all_over()
 
@@ -261,8 +263,9 @@ class InteractiveCalls:
         self._end_if_all_over(formatted=True)
         if event.kind == "end":
             self.hooks.agents.pop(event.conversation, None)
-        log_state = self._state
-        if not (self._run.attached or log_state.action) and log_state.snapshot:
+        state = self._state
+        is_between_calls_of_a_command = not (self._run.attached or state.action)
+        if is_between_calls_of_a_command and state.snapshot:
             self._workspace.begin_action(self.log, self._actions.label(f"{self._run.spec.label} (after its calls)"))
 
     def _abandon(self, call: OpenCall, until: int | None) -> None:
@@ -287,14 +290,14 @@ class InteractiveCalls:
             self._record_changes(worst_outcome({call.outcome for call in calls}), ending=True)
 
     def _record_changes(self, outcome: str, ending: bool = False) -> None:
-        log_state = self._state
-        state = self.hooks
-        if conversation.has_other_writer(self._run, log_state):
+        state = self._state
+        hooks = self.hooks
+        if conversation.has_other_writer(self._run, state):
             return
-        state.save(log_state)
+        hooks.save(state)
         self._workspace.record_changes(self.log, outcome)
-        state.calls = [] if ending else state.calls
-        conversation.note_action_closed(self._run, log_state, state)
+        hooks.calls = [] if ending else hooks.calls
+        conversation.note_action_closed(self._run, state, hooks)
 
     def _open(self, event: HookEvent | None = None) -> list[OpenCall]:
         """List the open calls. With an event, only those of the same conversation, and of the same subagent in it."""

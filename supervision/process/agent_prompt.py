@@ -15,7 +15,8 @@ def prompt_for(plan: dict[str, Any], requests: list[str], changed: str, last_wor
     message = plan["message"]
     cause = plan["cause"]
     notes = [*plan["notes"], *([f"The files have changed since the last turn: {changed}."] if changed else [])]
-    if not plan["conversation"] and not (plan["progress"] or last_words or message or requests[1:]):
+    has_history = plan["progress"] or last_words or message or requests[1:]
+    if not plan["conversation"] and not has_history:
         return requests[0]
     if plan["conversation"]:
         parts = [f"The last turn was interrupted: {cause}." if cause and not message else "", *notes]

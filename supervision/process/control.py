@@ -39,7 +39,7 @@ CALLS_IN_FLIGHT = 5.0
 def stop(run: StoredRun, launch: int = 0, gently: bool = False) -> None:
     """End the command and everything it started, and record what it did until then.
 
-    No launch up to `launch` can be claimed afterwards, by an attempt that Temporal had given up on.
+    No launch up to `launch` can be started afterwards, by an attempt that Temporal had given up on.
     """
     if run.attached:
         return

@@ -156,7 +156,8 @@ class Foreground:
                 with suppress(BlockingIOError):
                     data = data[os.write(fd, data) :]
         except OSError as error:
-            if not isinstance(error, BrokenPipeError) and not (self._terminal and fd in self._terminal.streams):
+            is_reader_gone = isinstance(error, BrokenPipeError) or (self._terminal and fd in self._terminal.streams)
+            if not is_reader_gone:
                 self._outcome.output_lost = error.strerror
             self._unread.add(kind)
             with suppress(OSError):

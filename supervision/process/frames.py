@@ -4,9 +4,9 @@ import socket
 import struct
 
 OUTPUT, ERRORS = b"1", b"2"
-"""From the supervisor: bytes of that stream. From the front: nobody reads that stream any more."""
+"""From the supervisor: bytes of that stream. From the foreground: nobody reads that stream any more."""
 GO = b"g"
-"""From the front: start the command, or continue it after Ctrl-Z."""
+"""From the foreground: start the command, or continue it after Ctrl-Z."""
 STARTED, SUSPENDED, EXITED, PROGRESS, RECORDED = b"s", b"z", b"x", b"p", b"r"
 
 _HEADER = struct.Struct("<cI")

@@ -64,7 +64,8 @@ class HangDetector:
         first = samples[0]
         quiet = awake - first.awake
         cpu = max(0, now.cpu - first.cpu)
-        if quiet < self._timeout or cpu > IDLE_SHARE * quiet + _CLOCK_TICKS or self._changed_ns >= first.wall_ns:
+        was_busy = cpu > IDLE_SHARE * quiet + _CLOCK_TICKS or self._changed_ns >= first.wall_ns
+        if quiet < self._timeout or was_busy:
             return None
         self._changed_ns = self._last_change_ns()
         if self._changed_ns >= first.wall_ns:

@@ -13,6 +13,7 @@ from takeback.supervision.process.hang_detection import AwakeClock
 from takeback.supervision.process.launch import SIGN_OF_LIFE_EVERY, has_lapsed
 
 _BEAT_AT_LEAST_EVERY = 10.0
+_FILE = "lease"  # The heartbeat's stored name. It is no movable run's lease.
 
 
 def keep(run: StoredRun, also: Callable[[], None] | None = None) -> None:
@@ -23,7 +24,7 @@ def keep(run: StoredRun, also: Callable[[], None] | None = None) -> None:
 
     def beat(*_: object) -> None:
         with suppress(OSError):
-            (run.folder / "lease").touch(0o600)
+            (run.folder / _FILE).touch(0o600)
         if also:
             also()
 
@@ -53,7 +54,7 @@ class HeartbeatWatch:
         awake = self._awake()
         last_beat = None
         with suppress(OSError):
-            last_beat = (self._run.folder / "lease").stat().st_mtime_ns
+            last_beat = (self._run.folder / _FILE).stat().st_mtime_ns
         if last_beat != self._last_beat:
             self._last_beat = last_beat
             self._seen_at = awake

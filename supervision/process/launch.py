@@ -26,12 +26,15 @@ _SIGN_OF_LIFE_LASTS_NS = 800_000_000
 
 @dataclass
 class Wiring:
-    """The descriptors that a supervisor inherits. The default has nobody watching, and no input."""
+    """The descriptors that a supervisor inherits. The default has nobody watching, and no input.
+
+    The fields' names are on the supervisor's command line, which a worker from before an upgrade may write.
+    """
 
     front: int | None = None
     """A socket to the `takeback run` in the foreground."""
     detached: bool = False
-    """The front leaves as soon as it has said to go."""
+    """The foreground process leaves as soon as it has said to go."""
     terminal: list[int] = field(default_factory=list)
     """The two ends of a pseudo-terminal, if there is one."""
     on_terminal: list[int] = field(default_factory=list)
@@ -41,7 +44,7 @@ class Wiring:
     """Output and errors go to the same place, so their order has to be kept."""
     extra: list[int] = field(default_factory=list)
     lifeline: int | None = None
-    """Of a movable run: the end of a pipe that closes when its guard dies."""
+    """Of a movable run: the end of a pipe that closes when its lease renewer dies."""
 
 
 def start_supervisor(run: StoredRun, number: int, wiring: Wiring) -> "subprocess.Popen[bytes] | None":
@@ -112,7 +115,7 @@ class Ending:
     leftovers: Sequence[str] = ()
     resuming: bool = False
     trouble: dict[str, Any] | None = None
-    """In the shape of `contract.reports.Trouble`, if the run may be able to deal with it."""
+    """In the shape of the contract's `LaunchTrouble`, if the run may be able to deal with it."""
     outcome: str | None = None
     """Of the open action, if it is not that of the launch."""
     question: str | None = None

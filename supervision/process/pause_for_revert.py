@@ -30,7 +30,9 @@ def between_actions(workspace: Workspace, log: LogTransaction) -> Iterator[None]
     label = state.label
     workspace.record_changes(log)
     yield
-    state.label, state.snapshot = label, state.snapshot if was_counting else None
+    state.label = label
+    if not was_counting:
+        state.snapshot = None
     if was_open:
         workspace.begin_action(log, (label or workspace.run.spec.label).removesuffix(_CONTINUED) + _CONTINUED)
 

@@ -125,7 +125,8 @@ class AgentEventHandler:
         self._streams.show(text)
         self.last_words = (self.last_words + text[-_LAST_WORDS:])[-_LAST_WORDS:]
         # A described agent prints its errors in the same way, and those are no sign that a limit is past.
-        if self.adapter.start.settings.adapter and (not self._replied or self.calls.unsettled):
+        has_something_to_record = not self._replied or self.calls.unsettled
+        if self.adapter.start.settings.adapter and has_something_to_record:
             with self._run_log.transaction() as log:
                 self.at_work(log)
                 self.calls.settle(log)

@@ -15,7 +15,7 @@ from takeback.supervision.agents.reset_times import reset_time
 
 Event = dict[str, Any]
 
-OLDEST_VERSION = (2, 1, 358)
+OLDEST_VERSION = (2, 1, 330)
 """An older Claude Code may lack the fields by which its errors are told apart."""
 
 _IGNORED = {
@@ -77,7 +77,8 @@ class Claude(Adapter):
     def verdict(self, status: int | None) -> StopReason | None:
         if self._too_old:
             return self._too_old
-        if self._stop_reason or (self._has_result and not (status and self._has_tasks)):
+        died_with_tasks = status and self._has_tasks
+        if self._stop_reason or (self._has_result and not died_with_tasks):
             return self._stop_reason
         if self._error:
             return self._stop_reason_of(self._error, _text(self._error))

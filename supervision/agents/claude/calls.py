@@ -62,7 +62,8 @@ class ClaudeCalls:
         if entry and entry.in_background:
             return []
         self._open.pop(call_id, None)
-        if entry and not entry.hooked and (ok or _ran(block, notes)):
+        ran_unhooked = entry and not entry.hooked and (ok or _ran(block, notes))
+        if entry and ran_unhooked:
             return [Unhooked(entry.call, ok)]
         return [CallEnded(call_id, ok)]
 

@@ -49,8 +49,9 @@ class Flags:
             # Only this offers AskUserQuestion. The input has ended, so other prompts are denied at once.
             command += ["--permission-prompt-tool", "stdio"]
         command += ["--print", "--output-format", "stream-json", "--verbose", *start.arguments]
-        # Of a flag that is given twice, the last counts. A fallback's model beats the user's, and the default does not.
-        if start.model and ("--model" not in self.given or [start.model] != start.settings.models[:1]):
+        # Of a flag that is given twice, the last counts.
+        users_model_wins = "--model" in self.given and start.has_default_model
+        if start.model and not users_model_wins:
             command += ["--model", start.model]
         if start.conversation:
             command += ["--resume", start.conversation]

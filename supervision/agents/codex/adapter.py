@@ -91,7 +91,8 @@ class Codex(Adapter):
         if logged := _LOG_LINE.fullmatch(line):
             return self._read_log(*logged.groups())
         # Later lines can quote the model: the log has whole patches that did not apply.
-        if line.startswith(("Error", "error:")) and not (self._identified or self._failure):
+        is_starting = not (self._identified or self._failure)
+        if line.startswith(("Error", "error:")) and is_starting:
             self._failure = replace(self._stop_reason_of(line), kind="gone" if _GONE.match(line) else "crash")
         return [] if line.startswith(_ADVICE) else None
 

@@ -49,6 +49,18 @@ class _Open:
     """Its calls never show in the stream."""
     shown: bool = False
 
+    @property
+    def awaits_item(self) -> bool:
+        """Whether the stream has yet to show it."""
+        return not (self.shown or self.subagent)
+
+    def has_ended_before(self, later: _Work) -> bool:
+        """Whether it must be over when a later call begins.
+
+        Only commands and MCP calls overlap. A patch waits for all others, except commands in the background.
+        """
+        return self.work.kind in (_PATCH, None) or (later.kind == _PATCH and self.awaits_item)
+
 
 class CodexCalls:
     def __init__(self, cwd: str) -> None:
@@ -65,13 +77,8 @@ class CodexCalls:
             return []
         call, work = self._announced(payload)
         subagent = payload.get("agent_id")
-        # Only commands and MCP calls overlap. A patch waits for all others, except commands in the background.
-        over = [
-            name
-            for name, earlier in self._open.items()
-            if earlier.subagent == subagent
-            and (earlier.work.kind in (_PATCH, None) or (work.kind == _PATCH and not (earlier.shown or subagent)))
-        ]
+        siblings = ((name, earlier) for name, earlier in self._open.items() if earlier.subagent == subagent)
+        over = [name for name, earlier in siblings if earlier.has_ended_before(work)]
         ended = self._end(over + list(self._open)[:-_REMEMBERED], ok=False)
         if not self._unshown():
             self._refusals = 0
@@ -84,7 +91,7 @@ class CodexCalls:
             return []
         # Of two calls that do the same, the stream's item may have been taken for the other's.
         twin = next((other for other in self._open.values() if other.work == call.work and other.shown), None)
-        if twin and not (call.shown or call.subagent):
+        if twin and call.awaits_item:
             call.shown = True
             twin.shown = False
         # The hook is not told a command's exit status, and the stream leaves out one that the sandbox made fail.
@@ -93,7 +100,7 @@ class CodexCalls:
 
     def started(self, item: dict[str, Any]) -> list[AgentEvent]:
         work = _work_of(item)
-        waiting = [call for call in self._open.values() if not (call.shown or call.subagent)]
+        waiting = [call for call in self._open.values() if call.awaits_item]
         same = [call for call in waiting if call.work == work]
         # A hook of the user's may have rewritten the call.
         alike = [call for call in waiting if call.work.kind == work.kind]
@@ -139,7 +146,7 @@ class CodexCalls:
         ended: list[AgentEvent] = []
         for name in dict.fromkeys(names):
             call = self._open.pop(name)
-            if not (call.shown or call.subagent):
+            if call.awaits_item:
                 self._ended_unseen.append(call.work)  # The stream can lag behind the hooks.
             ended.append(CallEnded(name, ok))
         return ended
@@ -149,7 +156,8 @@ class CodexCalls:
         tool = payload["tool_name"]
         given = payload.get("tool_input")
         text = str(given.get("command", "")) if isinstance(given, dict) else ""
-        if tool == "apply_patch" or (tool == "Bash" and text.startswith("apply_patch ")):
+        is_patch = tool == "apply_patch" or (tool == "Bash" and text.startswith("apply_patch "))
+        if is_patch:
             folder = payload.get("cwd", self._cwd)
             files = [(kind, os.path.join(folder, path)) for kind, path in labels.patched_files(text)]
             label = self._label_of_patch(files)

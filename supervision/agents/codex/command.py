@@ -38,8 +38,8 @@ class CommandLine:
         self._options: list[tuple[str, str | None]] = []
         for name, value in _options(start.arguments):
             self._add(name, value)
-        # The user's model wins over the policy's default, but not over one that the run has fallen back on.
-        if start.model and not (self._has("--model") and [start.model] == start.settings.models[:1]):
+        users_model_wins = self._has("--model") and start.has_default_model
+        if start.model and not users_model_wins:
             self._add("--model", start.model)
 
     def to_run(self) -> list[str]:

@@ -158,9 +158,11 @@ class Gemini(Adapter):
         return self._calls.ended(tool, arguments, ok=not failed)
 
     def verdict(self, status: int | None) -> StopReason | None:
-        if self._conversation is None and self._gone and status == _BAD_INPUT:
+        has_no_such_conversation = self._conversation is None and self._gone and status == _BAD_INPUT
+        if has_no_such_conversation:
             return StopReason("gone", "Gemini CLI has no such conversation.")
-        if self._result == "success" and not self._error and not status:
+        reports_success = self._result == "success" and not self._error and not status
+        if reports_success:
             # When it reckons that a request will not fit, it sends nothing and reports success.
             unsent = self._hooked and self._request_due
             return StopReason("context", "Gemini CLI stopped short of a request too long to send.") if unsent else None
@@ -170,7 +172,8 @@ class Gemini(Adapter):
         return StopReason(kind, message or "Gemini CLI ended without a result.", reset_at)
 
     def _kind(self, status: int | None) -> TroubleKind:
-        if status == _NOT_AUTHENTICATED or _CANNOT_PAY.search(self._error) or _BAD_KEY.search(self._error):
+        names_the_account = _CANNOT_PAY.search(self._error) or _BAD_KEY.search(self._error)
+        if status == _NOT_AUTHENTICATED or names_the_account:
             return "login"
         if _TOO_LONG.search(self._error):
             return "context"

@@ -67,7 +67,8 @@ class StandInHome:
 
 
 def _link(path: Path, target: Path) -> None:
-    if path.is_symlink() or (path.is_file() and target.exists()):  # Gemini CLI saves some files over their links.
+    has_replaced_its_link = path.is_file() and target.exists()
+    if path.is_symlink() or has_replaced_its_link:  # Gemini CLI saves some files over their links.
         path.unlink()
     if target.exists() and not path.exists():
         path.symlink_to(target)

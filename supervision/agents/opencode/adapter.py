@@ -142,7 +142,8 @@ class Opencode(Adapter):
         error = state.get("error", "")[:_LONGEST]
         if error.startswith("The user rejected permission"):
             self._rejected = call.label
-        if self._hooked or call.tool == "invalid" or _NEVER_RAN.match(error):
+        never_ran = call.tool == "invalid" or _NEVER_RAN.match(error)
+        if self._hooked or never_ran:
             return [CallEnded(call.id, ok)]
         return [Unhooked(call, ok)]
 
@@ -169,9 +170,11 @@ class Opencode(Adapter):
     def verdict(self, status: int | None) -> StopReason | None:
         if self._stop_reason:
             return self._stop_reason
-        if self._conversation is None and self._startup_error == "Session not found" and self.start.conversation:
+        has_no_such_conversation = self._conversation is None and self._startup_error == "Session not found"
+        if has_no_such_conversation and self.start.conversation:
             return StopReason("gone", "opencode has no such conversation.")
-        if self._finish == "tool-calls" and self._rejected and not status:
+        stopped_for_permission = self._finish == "tool-calls" and self._rejected and not status
+        if stopped_for_permission:
             return StopReason(
                 "question",
                 f"opencode needs permission for: {self._rejected}. Allow {self._asked or 'it'} under `permission` in "
@@ -180,7 +183,8 @@ class Opencode(Adapter):
         if self._finish in ("length", "content-filter", "error"):
             return StopReason("crash", f"The model's reply was cut short ({self._finish}).")
         # After an error it exits with 1, even if it went on to finish.
-        if self._finish not in (None, "tool-calls") and (not status or (status == 1 and self._recovered)):
+        exited_well = not status or (status == 1 and self._recovered)
+        if self._finish not in (None, "tool-calls") and exited_well:
             return None
         return StopReason("crash", self._startup_error or "opencode ended without finishing its turn.")
 

@@ -25,7 +25,8 @@ def events_of_retry(retry: dict[str, Any]) -> list[AgentEvent]:
     delay = (retry["next"] - retry["now"]) / 1000
     reported = delay > 1.25 * 2 ** retry["attempt"]  # The most that it waits of its own accord.
     events: list[AgentEvent] = [Remarked(f"opencode tries again in {max(delay, 0):.0f} s: {message}")]
-    if reported or retry.get("action") or _LIMIT.search(message):
+    is_limit = reported or retry.get("action") or _LIMIT.search(message)
+    if is_limit:
         events.append(Stalled(StopReason("limit", message, retry["next"] / 1000 if reported else None)))
     return events
 
@@ -38,10 +39,12 @@ def stop_reason_in(error: dict[str, Any], zone: str | None) -> StopReason:
     said = f"{message} {data.get('responseBody', '')}"
     if name == "ContextOverflowError":
         return StopReason("context", message)
-    if name == "ProviderAuthError" or status in (401, 402, 403) or _CANNOT_PAY.search(said) or _BAD_KEY.search(said):
+    names_the_account = _CANNOT_PAY.search(said) or _BAD_KEY.search(said)
+    if name == "ProviderAuthError" or status in (401, 402, 403) or names_the_account:
         return StopReason("login", message)
     # An error in the middle of a reply has no status.
-    if status in (429, 503, 529) or (status is None and _LIMIT.search(message)):
+    is_limit_in_mid_reply = status is None and _LIMIT.search(message)
+    if status in (429, 503, 529) or is_limit_in_mid_reply:
         now = time.time()
         return StopReason("limit", message, _retry_after(data, now) or reset_time(message, now, zone))
     return StopReason("crash", message.partition("\n")[0])

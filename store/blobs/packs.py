@@ -95,7 +95,4 @@ def records(pack: Path, size: int) -> Iterator[tuple[bytes, Location]]:
             if is_whole := length and offset + length <= size and is_frame(offset):
                 yield digest, (pack.name, offset, length)
             has_true_length = is_whole and (offset + length == size or is_frame(following))
-            if has_true_length:
-                offset = following
-            else:
-                offset = data.find(_FRAME_START, offset + 1)
+            offset = following if has_true_length else data.find(_FRAME_START, offset + 1)

@@ -14,7 +14,7 @@ from takeback.contract.names import TroubleKind
 from takeback.contract.policy.placeholders import fill, used_in
 from takeback.contract.text import MESSAGE_LIMIT
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
-from takeback.supervision.agents.events import AgentEvent, CallBegan, CallEnded, Said, StopReason, ToolCall
+from takeback.supervision.agents.events import AgentEvent, AgentToolCall, CallBegan, CallEnded, Said, StopReason
 from takeback.supervision.agents.reset_times import reset_time
 
 _LAST_LINES = 10
@@ -109,7 +109,9 @@ class Custom(Adapter):
         if event == "after":
             return [CallEnded(str(call), payload.get("ok") not in (False, "false"))]
         tool = _text(payload.get("tool"))
-        return [CallBegan(ToolCall(str(call), tool or "step", _text(payload.get("label")) or tool or f"Step {call}"))]
+        return [
+            CallBegan(AgentToolCall(str(call), tool or "step", _text(payload.get("label")) or tool or f"Step {call}"))
+        ]
 
     def verdict(self, status: int | None) -> StopReason | None:
         if not status:

@@ -67,7 +67,7 @@ class Remarked(_Checked):
 
 
 @dataclass(frozen=True)
-class ToolCall(_Checked):
+class AgentToolCall(_Checked):
     id: str
     tool: str
     label: str
@@ -84,7 +84,7 @@ class ToolCall(_Checked):
 class CallBegan:
     """A tool call is about to run. It comes only from a hook that holds the tool back until it is answered."""
 
-    call: ToolCall
+    call: AgentToolCall
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class CallEnded(_Checked):
 class Unhooked:
     """The stream shows a call that really ran, and has ended, although no hook announced it."""
 
-    call: ToolCall
+    call: AgentToolCall
     ok: bool
 
 

@@ -11,7 +11,7 @@ from takeback.contract.text import LABEL_LIMIT, clean, count
 from takeback.effects.agent_calls import authors
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.log import LogTransaction
-from takeback.supervision.agents.events import ToolCall
+from takeback.supervision.agents.events import AgentToolCall
 
 _MOST_CALLS_NAMED = 10
 _WORST_FIRST = ("unknown", "failed", "ok")
@@ -59,7 +59,7 @@ class CallActions:
         else:
             self._workspace.begin_action(log, label, self.label(tool))
 
-    def add_reading_call(self, log: LogTransaction, call: ToolCall, ok: bool) -> None:
+    def add_reading_call(self, log: LogTransaction, call: AgentToolCall, ok: bool) -> None:
         """Journal a call that only read, and has ended."""
         log.note_action(self.label(call.label), names.FILES_KIND, self.label(call.tool), outcome_of(ok))
 

@@ -16,7 +16,7 @@ from takeback.store.system.plain_files import open_plain
 from takeback.supervision.agents import labels
 from takeback.supervision.agents.claude.calls import ClaudeCalls
 from takeback.supervision.agents.codex.calls import CodexCalls
-from takeback.supervision.agents.events import AgentEvent, CallBegan, ToolCall
+from takeback.supervision.agents.events import AgentEvent, AgentToolCall, CallBegan
 from takeback.supervision.agents.gemini.calls import GeminiCalls
 from takeback.supervision.agents.opencode.adapter import call_of
 
@@ -84,7 +84,7 @@ class HookEvent:
         return self.kind == "prompt" and not self.subagent and not _NOTIFICATION.match(self.prompt)
 
     @property
-    def call(self) -> ToolCall:
+    def call(self) -> AgentToolCall:
         payload = self.payload
         tool = self.payload["tool_name"]
         # Some hooks carry no id. Codex also announces a patch that it takes out of a shell command.
@@ -100,7 +100,7 @@ class HookEvent:
         else:
             events = [CallBegan(call_of(id, tool, self._arguments, self.workspace))]
         call = next(each.call for each in events if isinstance(each, CallBegan))
-        return ToolCall(id, tool, call.label, call.reads_only or tool in _WAITING)
+        return AgentToolCall(id, tool, call.label, call.reads_only or tool in _WAITING)
 
     @property
     def is_our_tool(self) -> bool:

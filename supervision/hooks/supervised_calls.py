@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.log import LogTransaction
 from takeback.store.system.processes import ProcessTable, run_fingerprint
-from takeback.supervision.agents.events import ToolCall
+from takeback.supervision.agents.events import AgentToolCall
 from takeback.supervision.hooks import outside_files
 from takeback.supervision.hooks.call_actions import CallActions, outcome_of, worst_outcome
 
@@ -29,7 +29,7 @@ class SupervisedCalls:
         self.agent_pid = 0
         self._processes = ProcessTable(only_own=True)
         self._open: set[str] = set()
-        self._reading: dict[str, ToolCall] = {}
+        self._reading: dict[str, AgentToolCall] = {}
         self._labels: list[str] = []
         """Those of the calls that share the open action."""
         self._outcomes: set[str] = set()
@@ -59,7 +59,7 @@ class SupervisedCalls:
                 self._workspace.record_changes(log, keep_counting=False)
             log.state.snapshot = None
 
-    def began(self, log: LogTransaction, call: ToolCall) -> None:
+    def began(self, log: LogTransaction, call: AgentToolCall) -> None:
         self.hooks_work(log)
         self.settle(log)
         if call.reads_only:
@@ -109,7 +109,7 @@ class SupervisedCalls:
         for id, ok in list(self._nearly_ended.items()):
             self.ended(log, id, ok)
 
-    def unhooked(self, log: LogTransaction, call: ToolCall, ok: bool) -> None:
+    def unhooked(self, log: LogTransaction, call: AgentToolCall, ok: bool) -> None:
         """Journal a call that has run although no hook announced it."""
         if self._hooks_work is not False:
             log.add("noticed", text=_HOOKS_MISSED)
@@ -157,13 +157,13 @@ class SupervisedCalls:
             log.state.snapshot = None
         self._workspace.record_changes(log)
 
-    def _begin(self, log: LogTransaction, call: ToolCall) -> None:
+    def _begin(self, log: LogTransaction, call: AgentToolCall) -> None:
         self._labels = [call.label]
         self._outcomes = set()
         beside = f" (beside what was left running by: {self._background})" if self._background else ""
         self._actions.add_call(log, [call.label + beside], call.tool)
 
-    def _join(self, log: LogTransaction, call: ToolCall) -> None:
+    def _join(self, log: LogTransaction, call: AgentToolCall) -> None:
         self._labels.append(call.label)
         self._actions.add_call(log, self._labels, call.tool)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from takeback.supervision.agents import labels
-from takeback.supervision.agents.events import AgentEvent, CallBegan, CallEnded, ToolCall, Unhooked
+from takeback.supervision.agents.events import AgentEvent, AgentToolCall, CallBegan, CallEnded, Unhooked
 
 _MOST_OPEN = 1000
 _FILE_VERBS = {"Read": "Read", "Write": "Write", "Edit": "Edit", "MultiEdit": "Edit", "NotebookEdit": "Edit"}
@@ -18,7 +18,7 @@ _READING = {
 
 @dataclass
 class _Open:
-    call: ToolCall
+    call: AgentToolCall
     hooked: bool = False
     in_background: bool = False
     """Its result and its hook come at once, but it runs until its task ends."""
@@ -75,12 +75,12 @@ class ClaudeCalls:
                 return labels.of_file(_FILE_VERBS[tool], path, self._cwd)
         return labels.of_tool(tool, arguments)
 
-    def _call(self, call_id: str, tool: str, arguments: object) -> ToolCall:
+    def _call(self, call_id: str, tool: str, arguments: object) -> AgentToolCall:
         line = labels.shell_line(arguments) if tool in _SHELLS else ""
         paths = labels.written_paths(arguments, self._cwd) if tool in _FILE_VERBS else ()
-        return ToolCall(call_id, tool, self.label(tool, arguments), tool in _READING, line, paths)
+        return AgentToolCall(call_id, tool, self.label(tool, arguments), tool in _READING, line, paths)
 
-    def _note(self, call: ToolCall) -> _Open:
+    def _note(self, call: AgentToolCall) -> _Open:
         if len(self._open) >= _MOST_OPEN:
             del self._open[next(iter(self._open))]
         return self._open.setdefault(call.id, _Open(call))

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from takeback.supervision.agents import labels
-from takeback.supervision.agents.events import AgentEvent, CallBegan, CallEnded, ToolCall, Unhooked
+from takeback.supervision.agents.events import AgentEvent, AgentToolCall, CallBegan, CallEnded, Unhooked
 
 ITEMS = ("command_execution", "file_change", "mcp_tool_call")
 _COMMAND, _PATCH, _MCP = ITEMS
@@ -151,7 +151,7 @@ class CodexCalls:
             ended.append(CallEnded(name, ok))
         return ended
 
-    def _announced(self, payload: dict[str, Any]) -> tuple[ToolCall, _Work]:
+    def _announced(self, payload: dict[str, Any]) -> tuple[AgentToolCall, _Work]:
         name = payload["tool_use_id"]
         tool = payload["tool_name"]
         given = payload.get("tool_input")
@@ -171,20 +171,20 @@ class CodexCalls:
             work = _mcp_work(tool)
         else:
             work = _Work(_PATCH if tool == "apply_patch" else None)
-        return ToolCall(
+        return AgentToolCall(
             name, tool, label, bool(_READS_ONLY.fullmatch(tool[:_LONGEST_NAME])), text if tool == "Bash" else "", paths
         ), work
 
-    def _call_of(self, item: dict[str, Any]) -> ToolCall:
+    def _call_of(self, item: dict[str, Any]) -> AgentToolCall:
         if item["type"] == _COMMAND:
             script = _script(item["command"])
-            return ToolCall(item["id"], "Bash", labels.of_command(script), shell_line=script)
+            return AgentToolCall(item["id"], "Bash", labels.of_command(script), shell_line=script)
         if item["type"] == _PATCH:
             files = [(change["kind"], change["path"]) for change in item["changes"]]
-            return ToolCall(
+            return AgentToolCall(
                 item["id"], "apply_patch", self._label_of_patch(files), paths=tuple(path for _, path in files)
             )
-        return ToolCall(item["id"], _mcp_tool(item), labels.of_tool(_mcp_tool(item), item.get("arguments")))
+        return AgentToolCall(item["id"], _mcp_tool(item), labels.of_tool(_mcp_tool(item), item.get("arguments")))
 
     def _label_of_patch(self, files: list[tuple[str, str]]) -> str:
         if not files:

@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from takeback.supervision.agents import labels
-from takeback.supervision.agents.events import AgentEvent, CallBegan, CallEnded, Remarked, ToolCall, Unhooked
+from takeback.supervision.agents.events import AgentEvent, AgentToolCall, CallBegan, CallEnded, Remarked, Unhooked
 
 _EDITS = {"write_file": "Write", "replace": "Edit"}
 _SUBAGENT = "invoke_agent"
@@ -25,9 +25,9 @@ class GeminiCalls:
     def __init__(self, cwd: str) -> None:
         self._cwd = cwd
         self._count = 0
-        self._running: dict[ToolCall, int] = {}
+        self._running: dict[AgentToolCall, int] = {}
         """Each with a hash of its input, by which the hook after it is recognised."""
-        self._batch: dict[str, ToolCall] = {}
+        self._batch: dict[str, AgentToolCall] = {}
         """What the stream announced, by the stream's ids. A subagent's calls are not there."""
         self._batch_hooked = False
 
@@ -72,7 +72,7 @@ class GeminiCalls:
         self._running = {}
         return [CallEnded(call.id, ok=False) for call in ended]
 
-    def _describe(self, id: str, tool: str, arguments: dict[str, Any]) -> ToolCall:
+    def _describe(self, id: str, tool: str, arguments: dict[str, Any]) -> AgentToolCall:
         path = arguments.get("file_path")
         command = arguments.get("command")
         if tool == "run_shell_command" and isinstance(command, str):
@@ -83,7 +83,7 @@ class GeminiCalls:
             label = labels.of_tool(tool, arguments)
         line = labels.shell_line(arguments) if tool == "run_shell_command" else ""
         paths = labels.written_paths(arguments, self._cwd) if tool in _EDITS else ()
-        return ToolCall(id, tool, label, tool in _READERS, line, paths)
+        return AgentToolCall(id, tool, label, tool in _READERS, line, paths)
 
 
 def _hash(arguments: dict[str, Any]) -> int:

@@ -10,6 +10,7 @@ from takeback.supervision.agents import labels, yargs
 from takeback.supervision.agents.adapter import Adapter, Invocation, Start
 from takeback.supervision.agents.events import (
     AgentEvent,
+    AgentToolCall,
     CallBegan,
     CallEnded,
     Concluded,
@@ -17,7 +18,6 @@ from takeback.supervision.agents.events import (
     Remarked,
     Said,
     StopReason,
-    ToolCall,
     Unhooked,
 )
 from takeback.supervision.agents.jsonc import settings_in
@@ -164,7 +164,7 @@ class Opencode(Adapter):
             return [CallBegan(self._describe(payload, payload.get("args")))]
         return [CallEnded(_id_of(payload), payload["ok"])]
 
-    def _describe(self, call: dict[str, Any], arguments: object) -> ToolCall:
+    def _describe(self, call: dict[str, Any], arguments: object) -> AgentToolCall:
         return call_of(_id_of(call), call["tool"], arguments, self.start.cwd)
 
     def verdict(self, status: int | None) -> StopReason | None:
@@ -189,7 +189,7 @@ class Opencode(Adapter):
         return StopReason("crash", self._startup_error or "opencode ended without finishing its turn.")
 
 
-def call_of(id: str, tool: str, arguments: object, cwd: str) -> ToolCall:
+def call_of(id: str, tool: str, arguments: object, cwd: str) -> AgentToolCall:
     match arguments:
         case {"command": str(command)} if tool == "bash":
             label = labels.of_command(command)
@@ -202,7 +202,7 @@ def call_of(id: str, tool: str, arguments: object, cwd: str) -> ToolCall:
             label = labels.of_tool(tool, arguments)
     line = labels.shell_line(arguments) if tool == "bash" else ""
     written = labels.written_paths(arguments, cwd) if tool in _FILE_VERBS or tool.endswith("patch") else ()
-    return ToolCall(id, tool, label, tool in _READERS, line, written)
+    return AgentToolCall(id, tool, label, tool in _READERS, line, written)
 
 
 def _id_of(call: dict[str, Any]) -> str:

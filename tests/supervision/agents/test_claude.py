@@ -18,6 +18,7 @@ from takeback.contract.policy.settings import AgentSettings
 from takeback.supervision.agents.adapter import Start
 from takeback.supervision.agents.claude.adapter import Claude
 from takeback.supervision.agents.events import (
+    AgentToolCall,
     CallBegan,
     CallEnded,
     Concluded,
@@ -26,7 +27,6 @@ from takeback.supervision.agents.events import (
     Said,
     Stalled,
     StopReason,
-    ToolCall,
     Unhooked,
 )
 
@@ -68,14 +68,14 @@ def test_each_call_is_labelled_and_ends_with_or_without_its_later_hook():
     assert only(object, reported) == [
         Identified(next(event["session_id"] for event in events if event.get("hook") == "prompt")),
         Said("Starting.\n"),
-        CallBegan(ToolCall("toolu_1_1", "Write", "Write src/a.txt")),
+        CallBegan(AgentToolCall("toolu_1_1", "Write", "Write src/a.txt")),
         CallEnded("toolu_1_1", ok=True),
-        CallBegan(ToolCall("toolu_2_0", "Bash", "Run exit 3")),
+        CallBegan(AgentToolCall("toolu_2_0", "Bash", "Run exit 3")),
         CallEnded("toolu_2_0", ok=False),
         CallEnded("toolu_3_0", ok=False),  # It was invalid, and never began.
-        CallBegan(ToolCall("toolu_4_0", "Read", "Read src/a.txt", reads_only=True)),
+        CallBegan(AgentToolCall("toolu_4_0", "Read", "Read src/a.txt", reads_only=True)),
         CallEnded("toolu_4_0", ok=True),
-        CallBegan(ToolCall("toolu_5_0", "WebSearch", "WebSearch abc", reads_only=True)),
+        CallBegan(AgentToolCall("toolu_5_0", "WebSearch", "WebSearch abc", reads_only=True)),
         CallEnded("toolu_5_0", ok=False),
         Said("done\n"),
         Remarked("Claude Code was denied permission for: WebSearch abc", lasting=True),

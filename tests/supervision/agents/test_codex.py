@@ -16,13 +16,13 @@ from takeback.contract.policy.settings import AgentSettings
 from takeback.supervision.agents.adapter import Start
 from takeback.supervision.agents.codex.adapter import Codex
 from takeback.supervision.agents.events import (
+    AgentToolCall,
     CallBegan,
     CallEnded,
     Identified,
     Remarked,
     Said,
     Stalled,
-    ToolCall,
     Unhooked,
 )
 
@@ -200,7 +200,7 @@ def test_a_question_that_the_model_does_not_wait_for_is_put_when_it_has_finished
 def test_a_call_ends_when_it_does_whatever_the_order_and_whichever_sign_is_missing():
     agent = prompted()
     for call, script in (("slow", "sleep 9"), ("one", "echo 'x'"), ("two", "echo 'x'")):
-        assert hook(agent, "Pre", call, script) == [CallBegan(ToolCall(call, "Bash", f"Run {script}"))]
+        assert hook(agent, "Pre", call, script) == [CallBegan(AgentToolCall(call, "Bash", f"Run {script}"))]
     assert command(agent, 1, "echo 'x'") == command(agent, 2, "sleep 9") == command(agent, 1, "echo 'x'", 0) == []
     assert hook(agent, "Post", "two", "echo 'x'") == [CallEnded("two", True)]
     assert command(agent, 3, "echo 'x'", 3) == [CallEnded("one", False)]
@@ -218,7 +218,7 @@ def test_a_call_ends_when_it_does_whatever_the_order_and_whichever_sign_is_missi
     hook(agent, "Pre", "patch", BAD_PATCH, "apply_patch")
     assert hook(agent, "Pre", "note", {"text": "hi"}, "mcp__my_notes__add_note") == [
         CallEnded("patch", False),
-        CallBegan(ToolCall("note", "mcp__my_notes__add_note", "mcp__my_notes__add_note hi")),
+        CallBegan(AgentToolCall("note", "mcp__my_notes__add_note", "mcp__my_notes__add_note hi")),
     ]
     note = {"server": "my-notes", "tool": "add-note", "status": "failed"}
     assert item(agent, "completed", 5, "mcp_tool_call", **note) == [CallEnded("note", False)]
@@ -242,7 +242,7 @@ def test_calls_that_no_hook_announced_are_reported():
     agent = codex()
     [remark] = command(agent, 1, "touch a")
     assert remark.lasting
-    assert command(agent, 1, "touch a", 0) == [Unhooked(ToolCall("item_1", "Bash", "Run touch a"), True)]
+    assert command(agent, 1, "touch a", 0) == [Unhooked(AgentToolCall("item_1", "Bash", "Run touch a"), True)]
     assert command(agent, 2, "never started", -1) == []
 
 

@@ -11,7 +11,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.contract.text import MESSAGE_LIMIT
 from takeback.supervision.agents.adapter import Start
-from takeback.supervision.agents.events import CallBegan, CallEnded, Said, StopReason, ToolCall
+from takeback.supervision.agents.events import AgentToolCall, CallBegan, CallEnded, Said, StopReason
 from takeback.supervision.agents.registry import adapter_for
 
 RESUMING = """
@@ -96,9 +96,9 @@ def test_each_launch_has_its_own_hook_and_any_failure_refuses(described):
     assert call(broken, "before") == call(echoing, "during") == (2, "")
 
     agent = described()
-    assert agent.hook("before", {"id": 7}) == [CallBegan(ToolCall("7", "step", "Step 7"))]
+    assert agent.hook("before", {"id": 7}) == [CallBegan(AgentToolCall("7", "step", "Step 7"))]
     assert agent.hook("before", {"id": "a", "tool": "edit", "label": "Edit\nx"}) == [
-        CallBegan(ToolCall("a", "edit", "Edit x"))
+        CallBegan(AgentToolCall("a", "edit", "Edit x"))
     ]
     assert agent.hook("after", {"id": "7"}) == [CallEnded("7", True)]
     assert agent.hook("after", {"id": "a", "ok": False}) == [CallEnded("a", False)]

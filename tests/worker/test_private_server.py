@@ -35,7 +35,7 @@ ATTACKS = [
     ["recovery.rollback", {"force": True}],
     ["recovery.close"],
 ]
-TRIP = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+TRIP = re.search(r"```python\n(.*?)```", (ROOT / "docs/guide-temporal-workflows.md").read_text(), re.DOTALL)[1]
 
 
 def services_of(project):

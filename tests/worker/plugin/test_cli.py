@@ -1,13 +1,7 @@
-"""The same commands and signals operate a workflow's run, and the README's example runs as written."""
+"""The same commands and signals operate a workflow's run."""
 
 import asyncio
 import re
-import subprocess
-import sys
-
-from support.paths import ROOT
-
-README = ROOT / "README.md"
 
 
 async def test_the_commands(plugin_worker, project):
@@ -54,17 +48,3 @@ async def test_plain_signals_sent_in_a_row_follow_the_run_through_its_histories(
         await run.handle.signal("recovery.handle", {"id": "failure"})
     await run.handle.signal("recovery.hand_back", {"result": {"hotel": "b", "number": 3}})
     assert await run.result() == ["a#2", "b#3"]
-
-
-def test_the_readmes_plugin_example_runs_as_written(project, shared_server):
-    [code] = [block for block in re.findall(r"```python\n(.*?)```", README.read_text(), re.S) if "Plugin" in block]
-    assert len([line for line in code.splitlines() if line.strip()]) <= 28
-    (project / "trip.py").write_text(code)
-    env = {**project.env, "TEMPORAL_ADDRESS": shared_server["address"], "PYTHONUNBUFFERED": "1"}
-    with subprocess.Popen([sys.executable, "trip.py"], cwd=project, env=env, stdout=subprocess.PIPE, text=True) as user:
-        try:
-            assert user.stdout.readline() == "booked Ritz\n"
-            assert project.json("rollback", "--yes", "--run", "trip-1")["reverted"] == ["a1"]
-            assert user.stdout.readline() == "released Ritz\n"
-        finally:
-            user.kill()

@@ -44,9 +44,8 @@ def type_in(project, command, shown):
 
 @contextmanager
 def running(project, program):
-    with subprocess.Popen(
-        [sys.executable, "-u", program], cwd=project, env=project.env, stdout=subprocess.PIPE
-    ) as user:
+    command = [sys.executable, "-u", program]
+    with subprocess.Popen(command, cwd=project, env=project.env, stdout=subprocess.PIPE) as user:
         try:
             yield lambda: user.stdout.readline().decode().strip()
         finally:

@@ -1,4 +1,16 @@
-"""The recovery contract: the machine, the run around it, and every wire name. No I/O."""
+"""The rules of recovery, the models that are stored, and every wire name. Nothing here does I/O.
+
+- `run.Run` takes a request or a report, and gives events and an order. Start reading there.
+- `rules`: what each request and report does. Its docstring says how to add a signal.
+- `policy`: the policy file. Its docstring says how to add a key.
+- `model`: what a run remembers, is asked, orders and is told.
+- `plugin`: a user's workflow as data.
+- `views`: what queries and alerts answer.
+- `secrets` and `text`: finding secrets, and making text safe to store and to show.
+- `names`: the names of signals, activities, workflows and patches.
+
+`start`, `reduce` and `Machine` are the public state machine, from `rules.state_machine`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

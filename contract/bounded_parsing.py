@@ -1,7 +1,7 @@
-"""Parsing JSON and TOML that a repository or an agent may have written, at a bounded cost.
+"""Parses JSON and TOML at a bounded cost, since a repository or an agent may have written them.
 
-The standard parsers have no limits: `tomllib` needs memory quadratic in the parts of a dotted key, and both spend
-a hundred bytes or more on each value. So a text is measured first, in one linear pass.
+The standard parsers have no limits: `tomllib` needs memory quadratic in the parts of a dotted key, and both spend a
+hundred bytes or more on each value. So a text is measured first, in one linear pass.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The one error that users see."""
+"""`TakebackError`, the one error that users see, and turning any other error into it."""
 
 import errno
 from collections.abc import Sequence

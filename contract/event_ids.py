@@ -1,4 +1,7 @@
-"""How requests name a failure or a question. The command line imports this, so it needs no models."""
+"""The short form of an event's id, by which a request names a failure or a question.
+
+The command line imports this, so it needs no models.
+"""
 
 import shlex
 

@@ -1,4 +1,4 @@
-"""Libraries that only some users need."""
+"""The error for an optional library that is not installed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ class MissingExtra(TakebackError, ImportError):
 
 
 def how_to_add(extra: str) -> str:
-    """The advice to install an extra from the checkout. Never by name: on PyPI, that could be anybody's package."""
+    """Say how to install an extra. It is never by name: on PyPI, that could be anybody's package."""
     return (
         f"Install takeback[{extra}] from its checkout: `pip install '.[{extra}]'` in this environment, "
         "or `pipx install --force '.[all]'` if pipx installed the command."
@@ -20,7 +20,7 @@ def how_to_add(extra: str) -> str:
 
 @contextmanager
 def needing(extra: str, feature: str = "This") -> Iterator[None]:
-    """Turn a failed import of an extra's library into an error that says what to install."""
+    """Turn a failed import of an extra's library into `MissingExtra`."""
     try:
         yield
     except ModuleNotFoundError as error:

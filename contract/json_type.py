@@ -1,4 +1,4 @@
-"""For code that must start quickly, and so cannot import the models."""
+"""The type of a JSON object. It stands apart so that code which must start quickly need not import the models."""
 
 from typing import Any
 

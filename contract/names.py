@@ -36,6 +36,7 @@ BUILT_IN_AGENTS: Final = ("claude", "codex", "gemini", "opencode")
 RUN_WORKFLOW: Final = "takeback.run"
 KEEPER_WORKFLOW: Final = "takeback.keeper"
 ARCHIVE_WORKFLOW: Final = "takeback.shelf"
+"""It holds archived steps, or a chunk of a carryover on its way to the next history."""
 LOST_MACHINE_WORKFLOW: Final = "takeback.farewell"
 SHARED_QUEUE: Final = "takeback-runs"
 """Every worker of a cluster serves it."""
@@ -60,6 +61,7 @@ STATUS_QUERY: Final = "recovery.status"
 EVENTS_QUERY: Final = "recovery.events"
 STATE_QUERY: Final = "takeback.state"
 CARRYOVER_QUERY: Final = "takeback.parcel"
+"""It answers with a chunk of the packed `Carryover`."""
 SAVED_RUN_QUERY: Final = "takeback.saved_run"
 LOG_GREW_SIGNAL: Final = "takeback.log_grew"
 SAVED_SIGNAL: Final = "takeback.saved"
@@ -114,6 +116,7 @@ SEARCH_ACTIVITY: Final = "takeback.search"
 DELIVER_ACTIVITY: Final = "takeback.deliver"
 STEP_EFFECTS_ACTIVITY: Final = "takeback.step_effects"
 ARCHIVE_ACTIVITY: Final = "takeback.seal"
+"""In this stored name and the next, to seal is to archive."""
 LOAD_SEGMENT_ACTIVITY: Final = "takeback.unseal"
 END_RECORDING_ACTIVITY: Final = "takeback.end_recording"
 CLOSE_ACTIVITY: Final = "takeback.close"
@@ -173,7 +176,7 @@ def handler(command: Command) -> str:
 
 
 def keeper_id(run_id: str, aside: str | None = None) -> str:
-    """The workflow that carries a run once its own has ended. One whose run id is used again moves `aside`."""
+    """The id of a run's keeper. One whose run id is used again moves `aside`, to an id of its own."""
     return f"{KEEPER_PREFIX}{run_id}" + (f"/{aside[:12]}" if aside else "")
 
 

@@ -1,4 +1,7 @@
-"""A run: every rule of recovery, with no I/O and no clock. An input goes in; events and an order come out."""
+"""`Run`, which applies every rule of recovery with no I/O and no clock.
+
+A request or a report goes in, and events and at most one order come out. The rules themselves are in `rules`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -31,19 +34,26 @@ from takeback.contract.rules.revert import archive_lookup, reverting, stages
 
 REPLIES_KEPT = 500
 REFUSALS_KEPT = 5
-_EACH_STEP = (Began, Ended)
-"""Told by their type alone: `isinstance` is slow for models, and slower in Temporal's sandbox."""
+_FREQUENT_REPORTS = (Began, Ended)
+"""The most frequent reports.
+
+They are told by their type alone: `isinstance` is slow for models, and slower in Temporal's sandbox.
+"""
 
 
 @dataclass
 class Decision:
+    """What a run makes of one input: its new events, its next order and its reply."""
+
     events: list[RunEvent] = field(default_factory=list)
     order: Order | None = None
     reply: Reply | None = None
-    """To the request last decided. It may come in a later step, once the host has answered."""
+    """The reply to the request last decided. It may come in a later decision, once the host has answered."""
 
 
 class _Rule(NamedTuple):
+    """What a command does: `check` may refuse it, `begin` may give an order, and `end` takes that order's answer."""
+
     check: Callable[[RunState, ParsedRequest, Precheck], Refusal | None]
     begin: Callable[[RunState, ParsedRequest, Precheck, str], Order | None] | None = None
     end: Callable[[RunState, ActiveRequest, Answer, str], Refusal | None] | None = None
@@ -70,7 +80,10 @@ def _last_request(events: list[RunEvent]) -> str | None:
 
 
 class Run:
-    """A request is `screen`ed, then `decide`d while the run is not `settling`. All else is `report`ed."""
+    """Takes requests and reports, and changes its state by the rules.
+
+    A request is `screen`ed, then `decide`d while the run is not `settling`. All else is `report`ed.
+    """
 
     def __init__(self, state: RunState) -> None:
         self.state = state
@@ -88,7 +101,10 @@ class Run:
 
     @property
     def settling(self) -> bool:
-        """A short order is out. Requests wait for it, so that signals sent in a row act in that order."""
+        """Whether an order other than a revert's is out.
+
+        Requests wait for it, so that signals sent in a row act in that order.
+        """
         return self.state.work is not None and not self.state.work.is_revert
 
     @property
@@ -105,18 +121,18 @@ class Run:
         return outbox.next_due(self.state)
 
     def wake(self, at: str) -> Decision:
-        return self._step(len(self.state.events), at)
+        return self._decision(len(self.state.events), at)
 
     def can(self) -> list[names.Command]:
         """The commands that are valid now, without force."""
         return [command for command in names.COMMANDS if self.refusal(ParsedRequest(command=command)) is None]
 
-    def refusal(self, ask: ParsedRequest) -> Refusal | None:
+    def refusal(self, parsed: ParsedRequest) -> Refusal | None:
         """What `decide` would answer, as far as that can be told without the host."""
         return self._check(
-            ask,
-            archive_lookup.quick_precheck(self.state, ask)
-            if archive_lookup.may_need_stages(self.state, ask)
+            parsed,
+            archive_lookup.quick_precheck(self.state, parsed)
+            if archive_lookup.may_need_stages(self.state, parsed)
             else Precheck(),
         )
 
@@ -125,32 +141,34 @@ class Run:
         request = requests.parse(command, payload)
         if isinstance(request, Refusal):
             return self._refuse(ParsedRequest(command=command), request, at)
-        ask = ParsedRequest(command=command, request=request, actor="agent" if request.by_agent else "human")
+        parsed = ParsedRequest(command=command, request=request, actor="agent" if request.by_agent else "human")
         for request_id, reply in self.state.replies:
             if request_id == request.request_id:
                 return reply
         if request.if_version not in (None, self.state.version):
             reason = f"The run has moved on: its version is {self.state.version}, not {request.if_version}."
-            return self._refuse(ask, Refusal(code="stale_version", reason=reason), at)
-        refusal = requests.beyond_an_agent(command, request) or self._unavailable(ask)
-        return self._refuse(ask, refusal, at) if refusal else ask
+            return self._refuse(parsed, Refusal(code="stale_version", reason=reason), at)
+        refusal = requests.beyond_an_agent(command, request) or self._unavailable(parsed)
+        return self._refuse(parsed, refusal, at) if refusal else parsed
 
-    def decide(self, ask: ParsedRequest, findings: Precheck, at: str) -> Decision:
-        run, seen = self.state, len(self.state.events)
-        if ask is run.follow_up:
+    def decide(self, parsed: ParsedRequest, precheck: Precheck, at: str) -> Decision:
+        """Refuse a request, or accept and begin it."""
+        run = self.state
+        seen = len(run.events)
+        if parsed is run.follow_up:
             run.follow_up = None
-        refusal = self._check(ask, findings)
+        refusal = self._check(parsed, precheck)
         if refusal:
-            return Decision(reply=self._refuse(ask, refusal, at))
-        begin = _RULES[ask.command].begin
+            return Decision(reply=self._refuse(parsed, refusal, at))
+        begin = _RULES[parsed.command].begin
         if begin is None:
-            return self._step(seen, at, None, self._accept(ask, close.request_close(run, ask, at)))
-        order = begin(run, ask, findings, at)
+            return self._decision(seen, at, None, self._accept(parsed, close.request_close(run, parsed, at)))
+        order = begin(run, parsed, precheck, at)
         if self.settling:
-            return self._step(seen, at, order)
+            return self._decision(seen, at, order)
         # What needed no order has already left its request and its confirmation.
         event_id = run.work.event_id if run.work else _last_request(run.events[seen:])
-        return self._step(seen, at, order, self._accept(ask, event_id))
+        return self._decision(seen, at, order, self._accept(parsed, event_id))
 
     def shut(self, reason: str, at: str, stop_agent: bool) -> Decision:
         """Close the run whatever its state: the undo window has ended, or Temporal cancelled it."""
@@ -160,13 +178,15 @@ class Run:
         )
         if self.state.closing and stop_agent:
             self.state.closing.stops_agent = True
-        return self._step(seen, at)
+        return self._decision(seen, at)
 
     def report(self, report: Report, at: str) -> Decision:
-        run, seen = self.state, len(self.state.events)
-        if type(report) in _EACH_STEP and not run.closed:
+        """Take in what has happened, or the answer to the order that is out."""
+        run = self.state
+        seen = len(run.events)
+        if type(report) in _FREQUENT_REPORTS and not run.closed:
             reports.take(run, cast(Entry, report), at)
-            return self._step(seen, at)
+            return self._decision(seen, at)
         if type(report) is RevertReport:
             return self._answered(report, at)
         if isinstance(report, SegmentLoaded):
@@ -174,37 +194,42 @@ class Run:
             return Decision()
         if isinstance(report, Answer):
             return self._answered(report, at)
-        if run.closed or (isinstance(report, Batch) and report.number != run.batch + 1):
+        is_out_of_turn = isinstance(report, Batch) and report.number != run.batch + 1
+        if run.closed or is_out_of_turn:
             return Decision()
         if isinstance(report, Delivered):
             outbox.delivered(run, report, at)
-            return self._step(seen, at)
+            return self._decision(seen, at)
         if isinstance(report, WorkflowEntry):
             workflow_reports.take(run, report, at)
-            return self._step(seen, at)
+            return self._decision(seen, at)
         if isinstance(report, Batch):
-            run.batch, run.log_offset = report.number, report.end
+            run.batch = report.number
+            run.log_offset = report.end
         entries = report.entries if isinstance(report, Batch) else [report]
         for entry in entries:
             reports.take(run, entry, at)
-        return self._step(seen, at) if entries else Decision()
+        return self._decision(seen, at) if entries else Decision()
 
     def _answered(self, answer: Answer, at: str) -> Decision:
-        run, seen, work = self.state, len(self.state.events), self.state.work
+        run = self.state
+        seen = len(run.events)
+        work = run.work
         if work is None:
             return Decision()
         if work.is_revert:
             advance = stages.advance if work.stages else reverting.advance
-            return self._step(seen, at, advance(run, work, answer, at))
+            return self._decision(seen, at, advance(run, work, answer, at))
         end = _RULES[work.command].end
         refusal = end(run, work, answer, at) if end else None
         run.work = None
         if work.command == "close":
-            return self._step(seen, at)
+            return self._decision(seen, at)
         reply = self._refuse(work, refusal, at) if refusal else self._accept(work, work.event_id)
-        return self._step(seen, at, None, reply)
+        return self._decision(seen, at, None, reply)
 
-    def _step(self, seen: int, at: str, order: Order | None = None, reply: Reply | None = None) -> Decision:
+    def _decision(self, seen: int, at: str, order: Order | None = None, reply: Reply | None = None) -> Decision:
+        """End an input: do what has become due, and gather the events since the first `seen`."""
         run = self.state
         run.version += 1
         if run.work is None and not run.closed:
@@ -214,28 +239,28 @@ class Run:
                 timers.pursue(run, at)
         return Decision(run.events[seen:], order, reply)
 
-    def _check(self, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
-        barred = self._unavailable(ask) or lost_machine.refusal(self.state, ask)
-        barred = barred or preconditions.refusal(self.state, ask.request)
-        return barred or _RULES[ask.command].check(self.state, ask, findings) or findings.objection
+    def _check(self, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
+        barred = self._unavailable(parsed) or lost_machine.refusal(self.state, parsed)
+        barred = barred or preconditions.refusal(self.state, parsed.request)
+        return barred or _RULES[parsed.command].check(self.state, parsed, precheck) or precheck.objection
 
-    def _unavailable(self, ask: ParsedRequest) -> Refusal | None:
+    def _unavailable(self, parsed: ParsedRequest) -> Refusal | None:
         run = self.state
-        if run.closed or (run.closing and ask.command != "close"):
+        if run.closed or (run.closing and parsed.command != "close"):
             return Refusal(code="closed", reason=f"The run is closed. {names.CLOSING_NOTE}")
-        if run.work and run.work.is_revert and ask.command != "close":
+        if run.work and run.work.is_revert and parsed.command != "close":
             return Refusal(code="in_progress", reason=f"Another request ({run.work.command}) is in progress.")
         return None
 
-    def _accept(self, ask: ParsedRequest, event_id: str | None) -> Reply:
-        return self._remember(ask, Reply(accepted=True, code="ok", event_id=event_id))
+    def _accept(self, parsed: ParsedRequest, event_id: str | None) -> Reply:
+        return self._remember(parsed, Reply(accepted=True, code="ok", event_id=event_id))
 
-    def _refuse(self, ask: ParsedRequest, refusal: Refusal, at: str) -> Reply:
-        refused = RefusedRequest(**dict(refusal), command=ask.command, request_id=ask.request.request_id, at=at)
+    def _refuse(self, parsed: ParsedRequest, refusal: Refusal, at: str) -> Reply:
+        refused = RefusedRequest(**dict(refusal), command=parsed.command, request_id=parsed.request.request_id, at=at)
         self.state.refusals = [*self.state.refusals, refused][-REFUSALS_KEPT:]
-        return self._remember(ask, Reply(accepted=False, code=refusal.code, reason=refusal.reason))
+        return self._remember(parsed, Reply(accepted=False, code=refusal.code, reason=refusal.reason))
 
-    def _remember(self, ask: ParsedRequest, reply: Reply) -> Reply:
-        if ask.request.request_id is not None:
-            self.state.replies = [*self.state.replies, (ask.request.request_id, reply)][-REPLIES_KEPT:]
+    def _remember(self, parsed: ParsedRequest, reply: Reply) -> Reply:
+        if parsed.request.request_id is not None:
+            self.state.replies = [*self.state.replies, (parsed.request.request_id, reply)][-REPLIES_KEPT:]
         return reply

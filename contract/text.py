@@ -1,4 +1,4 @@
-"""Users' and agents' text, made safe for a history, a span and a terminal."""
+"""Makes users' and agents' text safe for a history, a span and a terminal."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ def printable(text: str, keep: str = "") -> str:
 
 
 def without_escapes(text: str) -> str:
-    """Without a terminal's sequences for colours, titles and moves."""
+    """Remove a terminal's sequences for colours, titles and cursor moves."""
     return _ESCAPE_SEQUENCE.sub("", text)
 
 
@@ -64,7 +64,7 @@ def _known_spans(text: str, secrets: Iterable[str]) -> Iterator[Span]:
 
 
 def _cut_spans(text: str, secret: str) -> Iterator[Span]:
-    """Where a label or a value was shortened in the middle of the secret."""
+    """Find where a label or a value was shortened in the middle of the secret."""
     head = secret[:_SHORTEST_CUT_SECRET]
     start = text.find(head)
     while start >= 0:
@@ -85,7 +85,7 @@ def masked(text: str, spans: Iterable[Span]) -> str:
 
 
 def _masked_line(line: str) -> str:
-    """A diff is redacted again as part of a reply, and must keep its signs."""
+    """Hide one line, unless it has only a diff's signs: a diff is redacted again as part of a reply."""
     return line if line.strip("+- \t\r") in ("", REDACTED) else REDACTED
 
 

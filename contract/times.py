@@ -1,4 +1,4 @@
-"""A time in the past, as people type it."""
+"""Parses a time in the past, as people type it."""
 
 import re
 from datetime import datetime, time, timedelta
@@ -20,7 +20,10 @@ _EPOCH = re.compile(r"@(\d+(?:\.\d+)?)")
 
 
 def parse_time(text: str, now: datetime) -> datetime | None:
-    """None if the text is no time. One that names no zone is local, and a bare 14:30 is the last that has passed."""
+    """Read a time, or return None if the text is none.
+
+    One that names no zone is local, and a bare 14:30 is the last that has passed.
+    """
     words = " ".join(text.lower().split())
     try:
         if words == "now":

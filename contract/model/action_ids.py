@@ -14,7 +14,7 @@ _RANGE = re.compile(r"a([0-9]{1,9})\.\.a?([0-9]{1,9})")
 class ActionIds:
     ids: tuple[str, ...]
     ranges: tuple[range, ...] = ()
-    """Of action numbers, so the parts of a split action are in them too."""
+    """Ranges of action numbers, so the parts of a split action are in them too."""
 
     def __contains__(self, id: str) -> bool:
         return id in self.ids or any(action_number(id) in each for each in self.ranges)

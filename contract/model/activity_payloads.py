@@ -15,7 +15,7 @@ class StoreCall(Model):
 
 
 class StoreResult(Model):
-    """Every activity also brings the log's next batches, so the run knows what happened before its result."""
+    """An activity's result, with the log's next batches, so that the run knows what happened before it."""
 
     value: Any = None
     batches: list[Batch] = Field(default_factory=list)

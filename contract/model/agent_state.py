@@ -23,6 +23,7 @@ def is_due(moment: str, at: str) -> bool:
 
 
 def doubled(base: float, times: int, most: float) -> float:
+    """A backoff: `base`, doubled so many `times`, up to `most`."""
     return float(min(base * 2 ** min(times, 40), most))
 
 
@@ -45,6 +46,8 @@ class AgentTarget(Model):
 
 
 class Supervised(Model):
+    """The parts of the policy by which a run restarts its agent, or changes to another."""
+
     settings: SupervisionSettings = Field(default_factory=SupervisionSettings)
     chain: list[FallbackStep] = Field(default_factory=list)
     targets: list[AgentTarget] = Field(default_factory=list)
@@ -52,14 +55,14 @@ class Supervised(Model):
 
 
 class Wait(Model):
-    """No process is running, and one will be started."""
+    """The time between two launches: no process is running, and one will be started."""
 
     reason: Literal["limit", "restart", "workspace", "question", "ask_user", "next"]
     message: str
     until: str | None = None
     """None while it waits for a person."""
     target: AgentTarget | None = None
-    """To change to, when it ends."""
+    """The target to change to when it ends."""
     gives_up: bool = False
     """It ends with the chain's next step, not with a launch."""
 
@@ -68,14 +71,14 @@ class Wait(Model):
 
 
 class UnavailableTarget(Model):
-    """A target that is not worth a try now."""
+    """A target that has reached a limit or cannot be used, and so is not worth a try now."""
 
     target: AgentTarget
     message: str
     limited: bool
-    """Otherwise it cannot be used at all."""
+    """It has reached a limit. Otherwise it cannot be used at all."""
     login_works: bool = False
-    """So the agent's other models there may be usable."""
+    """The login works, so the agent's other models there may be usable."""
     until: str | None = None
 
 
@@ -118,7 +121,10 @@ class LastAnswer(Model):
 
 
 class RetryCounters(Model):
-    """What the policy bounds. It starts afresh whenever a person sets a stopped agent going."""
+    """The counts and deadlines that the policy bounds.
+
+    They start afresh whenever a person sets a stopped agent going.
+    """
 
     deadline: str | None = None
     restarts: int = 0
@@ -134,7 +140,10 @@ class RetryCounters(Model):
 
 
 class AgentState(Model):
+    """How a supervised agent stands: its target, its conversation, what it waits for and what it is to be told."""
+
     tally: RetryCounters = Field(default_factory=RetryCounters)
+    """The retry counters, under their stored name."""
     wait: Wait | None = None
     blocked: int = 0
     """How often in a row a launch found the workspace busy."""
@@ -177,8 +186,11 @@ class AgentState(Model):
 
     @property
     def to_resume(self) -> AgentConversation | None:
-        known = (self.earlier, self.conversation) if self.target and self.target.resumes else ()
-        return next((each for each in known if each and self.target and each.agent == self.target.agent), None)
+        """The conversation that the next launch goes on with, if any."""
+        if self.target is None or not self.target.resumes:
+            return None
+        known = (each for each in (self.earlier, self.conversation) if each)
+        return next((each for each in known if each.agent == self.target.agent), None)
 
     def note(self, text: str) -> None:
         if self.target:

@@ -1,4 +1,4 @@
-"""The shapes that every part of the contract shares."""
+"""The base class of every stored model, and the shapes that they all share: states, failures, events and replies."""
 
 from typing import Literal
 
@@ -18,7 +18,7 @@ AgentStatus = Literal["starting", "running", "waiting", "held", "stopped", "fini
 
 
 class Model(BaseModel):
-    """Snake case in Python, camel case on the wire."""
+    """A model whose fields are in snake case in Python, and in camel case on the wire."""
 
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, defer_build=True)
 
@@ -27,7 +27,7 @@ class Model(BaseModel):
 
 
 def build_all(base: type[Model] = Model) -> None:
-    """As a worker starts, and not in the middle of its first workflow task."""
+    """Build every model's validator now, as a worker starts, and not in the middle of its first workflow task."""
     for model in base.__subclasses__():
         model.model_rebuild()
         build_all(model)
@@ -53,11 +53,11 @@ class FailureStart(Model):
 
 
 class RunFailure(Failure):
-    """A failure with what the run knows beyond the machine."""
+    """A failure, with what the run knows beyond the state machine."""
 
     phase: Phase = "working"
     cause: str | None = Field(default=None, exclude_if=absent)
-    """A word that a catalogue of messages can look up: a kind of trouble, or one of the run's own."""
+    """A word that the console can translate: a `TroubleKind`, or one of the run's own."""
     error: str | None = Field(default=None, exclude_if=absent)
     """The type of a step's or a workflow's error. Unlike the message, it holds nobody's data."""
     opening: FailureStart | None = Field(default=None, exclude_if=absent)

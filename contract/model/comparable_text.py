@@ -1,4 +1,4 @@
-"""Cleaning the texts that workflow code compares: checkpoints' labels, and the messages of crashes.
+"""Cleans the texts that workflow code compares: checkpoints' labels, and the messages of crashes.
 
 These patterns must never change. One more would make two texts equal that an old history told apart, and its replay
 would then roll back to another checkpoint. Whoever sends such a text to a run has passed it through `clean` already.

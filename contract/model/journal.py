@@ -12,7 +12,7 @@ from takeback.contract.model import old_records
 from takeback.contract.model.base import CheckpointOrigin, Model, RunEvent, absent
 
 OLDER_ITEM = "older"
-"""The one open item for all stuck actions that are sealed."""
+"""The one open item for all stuck actions that are archived."""
 GAPS_KEPT = 100
 
 
@@ -22,19 +22,19 @@ class EffectRef(Model):
     ref: str
     summary: str = ""
     irreversible: str | None = Field(default=None, exclude_if=absent)
-    """Why, for an effect outside the workspace."""
+    """Why it cannot be taken back, for an effect outside the workspace."""
     due: str | None = Field(default=None, exclude_if=absent)
     """It is held back until then."""
     kinds: list[str] | None = Field(default=None, exclude_if=absent)
-    """Of what a step has journaled."""
+    """The kinds of the effects that a step has journaled."""
     compensation: str | None = Field(default=None, exclude_if=absent)
-    """What such a step has declared besides."""
+    """The compensation that such a step has declared besides."""
     doubtful: bool | None = Field(default=None, exclude_if=absent)
-    """In a conversation, all of it may be the person's own work."""
+    """It is an ambiguous change: in a conversation, all of it may be the person's own work."""
     found: bool | None = Field(default=None, exclude_if=absent)
     """It is in a database that was found and not tracked, so nobody has said that it is the run's."""
     needs_force: bool | None = Field(default=None, exclude_if=absent)
-    """The latest revert has left it for that reason alone."""
+    """The latest revert has left it only because it was `found`."""
     alters_schema: bool | None = Field(default=None, exclude_if=absent)
 
 
@@ -69,9 +69,12 @@ class Action(Model):
     """What its reversal replaced, for redo."""
     reverted_by: int | None = None
     moves: int = 0
-    """Reversals and redos that reported back. With the id, this names one attempt across crashes."""
+    """How many of its reverts and redos have reported back. With the id, this names one attempt across crashes."""
     cut_off: int | None = Field(default=None, exclude_if=absent)
-    """The move of a redo that never reported back. Nobody knows then whether it is in effect, so it is stuck."""
+    """The value of `moves` at a redo that never reported back.
+
+    Nobody knows then whether it is in effect, so it is stuck.
+    """
 
     @property
     def in_effect(self) -> bool:
@@ -87,7 +90,10 @@ class Action(Model):
 
     @property
     def doubtful(self) -> bool:
-        """A bare revert does not aim at it: no call made it, or it has been named as stuck before."""
+        """Whether a bare revert passes it over: it may be the person's own work, or needs force.
+
+        An ambiguous change is passed over if no call made it, or if it has been named as stuck before.
+        """
         is_passed = self.background or self.status == "stuck"
         return self.needs_force or (is_passed and bool(self.effect and self.effect.doubtful))
 
@@ -169,7 +175,7 @@ def action_number(id: str) -> int:
 
 
 class Archive(Model):
-    """The contents of a sealed segment."""
+    """The contents of one archived segment of a journal."""
 
     actions: list[Action] = Field(default_factory=list)
     checkpoints: list[Checkpoint] = Field(default_factory=list)
@@ -177,7 +183,7 @@ class Archive(Model):
 
 
 class Segment(Model):
-    """Enough about sealed actions to know when a request needs them."""
+    """A summary of one archived part of a journal: enough to know when a request needs its contents."""
 
     ref: str
     actions: int
@@ -191,10 +197,10 @@ class Segment(Model):
     numbers: tuple[int, int] | None = None
     """The lowest and highest `action_number`."""
     kinds: list[str] | None = None
-    """Of the actions in effect."""
+    """The kinds of the actions in effect."""
     open: int = 0
     acknowledged: bool = False
-    """A person has handed back its stuck actions since it was sealed."""
+    """A person has handed back its stuck actions since it was archived."""
 
     def may_hold(self, id: str) -> bool:
         return self.numbers is None or self.numbers[0] <= action_number(id) <= self.numbers[1]
@@ -212,7 +218,11 @@ class Stages(Model):
     late: list[str] = Field(default_factory=list)
     """What began after the request, and goes too."""
     order: Literal["hold", "load", "sift", "move", "rest", "end"] = "hold"
-    """The one that is out."""
+    """The order that is out.
+
+    These stored words mean `Hold`, `LoadSegment`, `RunPrecheck`, `RevertSeveral`, `EndStage`, and the empty
+    `RevertSeveral` that ends an attached run's revert.
+    """
     loading: str | None = None
     stage: list[str] = Field(default_factory=list)
     """The actions that the present stage means, in its order."""
@@ -233,11 +243,11 @@ class Stages(Model):
 
 
 class CheckpointGap(Model):
-    """A revert has taken back actions from before some checkpoints, so those no longer say how things are."""
+    """The checkpoints that no longer say how things are, because a revert has taken back actions from before them."""
 
     revert: int
     position: int
-    """Of the oldest action that it took."""
+    """The position of the oldest action that it took."""
     last_checkpoint: int
     """The number of the newest checkpoint at that time."""
     by_rollback: bool
@@ -283,7 +293,10 @@ class Journal(Model):
         return next((checkpoint for checkpoint in self.checkpoints if checkpoint.id == id), None)
 
     def checkpoint(self, name: str | None) -> Checkpoint | None:
-        """The newest with that label, else by id: a person's own names come first. With no name, the base."""
+        """Find a checkpoint: the newest with that label, else by id. With no name, it is the base.
+
+        Labels come first, because they are a person's own names.
+        """
         if name is None:
             return self.base_checkpoint
         return next((c for c in reversed(self.checkpoints) if c.label == name != c.id), None) or self.by_id(name)
@@ -293,7 +306,7 @@ class Journal(Model):
         return self.by_id(self.base) or self.checkpoints[0]
 
     def note_gap(self, revert: int, position: int, by_rollback: bool, conversation: str | None, for_good: bool) -> None:
-        """For each action that a revert takes, newest first."""
+        """Record that a revert has taken an action. Call it for each one, newest first."""
         if position < self.checkpoints[-1].position:
             gap = CheckpointGap(
                 revert=revert, position=position, last_checkpoint=self.checkpoints_set, by_rollback=by_rollback
@@ -303,7 +316,7 @@ class Journal(Model):
             self.gaps = [*(each for each in self.gaps if each.revert != revert), gap][-GAPS_KEPT:]
 
     def gap_before(self, checkpoint: Checkpoint) -> CheckpointGap | None:
-        """What keeps a rollback from returning there. A rollback's gap comes first."""
+        """The gap that keeps a rollback from returning to a checkpoint. A rollback's gap comes first."""
         gaps = [
             gap
             for gap in self.gaps
@@ -314,29 +327,30 @@ class Journal(Model):
 
     @property
     def stuck_since_base(self) -> list[Action]:
-        """What keeps the run from being back at its checkpoint."""
+        """The stuck actions that keep the run from being back at its checkpoint."""
         return [action for action in self.since(self.base_checkpoint) if action.status == "stuck"]
 
     def since(self, checkpoint: Checkpoint) -> list[Action]:
-        """The actions that a rollback to it concerns, of those that are not sealed."""
+        """The actions that a rollback to a checkpoint concerns, of those that are not archived."""
         later = self.actions[bisect_left(self.actions, checkpoint.position, key=attrgetter("position")) :]
         return [action for action in later if action.goes_with(checkpoint.conversation)]
 
     @property
     def open_actions(self) -> list[Action]:
-        """The stuck ones that wait for a person. One stands for all that are sealed."""
+        """The stuck actions that wait for a person. One stands for all that are archived."""
         found = [action for action in self.actions if action.open]
-        if sealed := sum(segment.open for segment in self.segments):
-            label = f"{sealed:,} older stuck actions"
+        if archived := sum(segment.open for segment in self.segments):
+            label = f"{archived:,} older stuck actions"
             found.insert(0, Action(id=OLDER_ITEM, label=label, kind="", position=0, status="stuck", started_at=""))
         return found
 
     def acknowledge(self) -> None:
-        """A person has handed back all that is stuck."""
+        """Mark all that is stuck as handed back by a person."""
         for action in self.actions:
             action.acknowledged = action.status == "stuck"
         for segment in self.segments:
-            segment.open, segment.acknowledged = 0, True
+            segment.open = 0
+            segment.acknowledged = True
 
     @property
     def action_count(self) -> int:
@@ -347,7 +361,7 @@ class Journal(Model):
         return any(a.in_effect for a in self.actions) or any(s.in_effect for s in self.segments)
 
     def split(self, action: Action, before: bool) -> Action:
-        """A copy of an action, placed right beside it, to hold one part of its effect."""
+        """Insert a copy of an action right beside it, to hold one part of its effect."""
         self.parts += 1
         part = action.model_copy(update={"id": f"{action.id.partition('.')[0]}.{self.parts}", "moves": 0})
         index = next(i for i, other in enumerate(self.actions) if other is action)
@@ -361,10 +375,11 @@ class Journal(Model):
         self.actions.sort(key=lambda action: action.position)
 
     def absorb(self, archives: dict[str, Archive]) -> None:
-        """Take the contents of segments in their place."""
+        """Bring archived actions and checkpoints back into the journal, in place of their segments."""
         for segment in self.segments:
-            for action in archives[segment.ref].actions if segment.acknowledged and segment.ref in archives else ():
-                action.acknowledged = action.status == "stuck"
+            if segment.acknowledged and segment.ref in archives:
+                for action in archives[segment.ref].actions:
+                    action.acknowledged = action.status == "stuck"
         self.segments = [segment for segment in self.segments if segment.ref not in archives]
         actions = [action for archive in archives.values() for action in archive.actions]
         self._complete(actions)

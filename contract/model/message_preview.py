@@ -1,4 +1,4 @@
-"""What stands for a person's message in a history and on a screen."""
+"""The short, redacted form of a person's message, for a history and a screen."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,7 @@
-"""Releases up to 0.3 kept some facts only in labels. No other code reads a label to learn what happened."""
+"""Recovers from labels the facts that releases up to 0.3 kept only there.
+
+No other code reads a label to learn what happened.
+"""
 
 from typing import TYPE_CHECKING
 

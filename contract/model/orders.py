@@ -36,7 +36,10 @@ class Revert(Model):
 
 
 class RevertSeveral(Model):
-    """As many `Revert`s, in this order. Answered by `RevertSeveralReport`. With no action, it only ends the revert."""
+    """Carry out many `Revert`s, in this order.
+
+    Answered by `RevertSeveralReport`. With no action, it only ends the revert.
+    """
 
     actions: list[Action]
     redo: bool = False
@@ -52,45 +55,46 @@ class RevertSeveral(Model):
 
 class RevertSeveralReport(Done):
     results: list[RevertReport]
-    """Of the first actions, at least one. The others are ordered again."""
+    """The results of the first actions, at least one. The others are ordered again."""
 
 
 class LoadSegment(Model):
-    """Report a segment as `Unsealed`. Answered by `Done`."""
+    """Read an archived segment, and report it as `SegmentLoaded`. Answered by `Done`."""
 
     ref: str
 
 
 class RunPrecheck(Model):
-    """Answered by `PrecheckReport`."""
+    """Look into the stored effects, and change nothing. Answered by `PrecheckReport`."""
 
     question: PrecheckQuery
 
 
 class PrecheckReport(Done):
     findings: Precheck
+    """The precheck, under its stored name."""
 
 
 class EndStage(Model):
-    """Between two stages of a revert, the run can be sealed and move to a new history. Answered by `Done`."""
+    """Pause between two stages of a revert, where the run can archive and continue as new. Answered by `Done`."""
 
 
 class SearchArchive(Model):
-    """What a request must know of sealed segments, and only their contents tell. Answered by `ArchiveMatches`."""
+    """Search archived segments for what a request must know of their contents. Answered by `ArchiveMatches`."""
 
     segments: list[str]
     checkpoint: str | None = None
     action: str | None = None
     known: Action | None = None
-    """That action, if it is not sealed."""
+    """That action, if it is not archived."""
     paths: list[str] = Field(default_factory=list)
     kind: str | None = None
     revert: int | None = None
-    """For a redo."""
+    """For a redo, the number of the revert that it returns."""
     selectors: Request | None = Field(default=None, exclude_if=absent)
-    """A request with several. What they match and what builds on that is asked, in place of all else."""
+    """A request with several selectors. What they match and what builds on that is asked, in place of all else."""
     unsealed: list[tuple[str, str | None]] = Field(default_factory=list, exclude_if=not_)
-    """With those, the actions in effect that are in no segment, as in a `PrecheckQuery`."""
+    """With those, the actions in effect that are not archived, as in a `PrecheckQuery`."""
 
 
 class ArchiveMatches(Done):

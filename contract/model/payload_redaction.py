@@ -1,4 +1,4 @@
-"""Redacting what is about to enter a history. Temporal keeps a payload as it was sent, so the sender has to do it."""
+"""Redacts what is about to enter a history. Temporal keeps a payload as it was sent, so the sender has to do it."""
 
 from collections.abc import Sequence
 from typing import Any

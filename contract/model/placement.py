@@ -5,8 +5,10 @@ from takeback.contract.model.requests import Label
 
 
 class RunLocation(Model):
+    """The machine that has a run, and the task queue of its worker."""
+
     id: str
-    """Of the home."""
+    """The id of the home."""
     name: Label
     queue: str
     epoch: int = 0
@@ -14,6 +16,8 @@ class RunLocation(Model):
 
 
 class PlacementSetup(Model):
+    """Where a run starts, and whether it can move."""
+
     place: RunLocation
     """Where it starts."""
     lease: float
@@ -22,7 +26,7 @@ class PlacementSetup(Model):
 
 
 class StateBeforeLoss(Model):
-    """How a run stood before the loss of its machine took the place of all else."""
+    """How a run stood before it escalated because its machine was away."""
 
     state: State
     failure: RunFailure | None
@@ -31,6 +35,8 @@ class StateBeforeLoss(Model):
 
 
 class MachineAvailability(Model):
+    """Which machine has a run now, and whether it answers."""
+
     moved_to: RunLocation | None = None
     away: str | None = None
     """While no worker answers for the run, what is known of why."""

@@ -14,14 +14,14 @@ from takeback.contract.names import TroubleKind
 
 
 class Attributed(Model):
-    """Whose an action is, as far as is known at this entry."""
+    """Says whose an action is, as far as is known at this entry."""
 
     conversations: list[str] = Field(default_factory=list, exclude_if=not_)
     background: bool = Field(default=False, exclude_if=not_)
 
 
 class Began(Attributed):
-    """Written before the action starts."""
+    """An action is about to start. It is written beforehand."""
 
     type: Literal["began"] = "began"
     id: str
@@ -68,7 +68,7 @@ class Checkpointed(Model):
 
 
 class Launched(Model):
-    """Written before the agent is dispatched."""
+    """The agent is about to be started. It is written beforehand."""
 
     type: Literal["launched"] = "launched"
     launch: int
@@ -125,7 +125,7 @@ class Noticed(Model):
 
 
 class Relocated(Model):
-    """What follows in the log was written on another machine."""
+    """The run has moved: what follows in the log was written on another machine."""
 
     type: Literal["relocated"] = "relocated"
     machine: Label
@@ -160,7 +160,7 @@ class Restarted(Model):
 
 
 class Superseded(Model):
-    """On its way back to the step that is being retried, the code met this failure."""
+    """The step that is being retried was not reached, because the code met this failure on its way back."""
 
     failure: RunFailure
 
@@ -234,11 +234,13 @@ class Batch(Model):
 
     number: int
     end: int
-    """Where the log is to be read on from."""
+    """The offset from which the log is to be read on."""
     entries: list[Annotated[Entry, Field(discriminator="type")]]
 
 
 class Held(Model):
+    """The agent has been held, or let go on."""
+
     agent: AgentStatus | None = None
     """The agent's status now, if the order changed it."""
     gated: bool = True
@@ -246,6 +248,8 @@ class Held(Model):
 
 
 class EffectPart(Model):
+    """One part of an action's effect, as a revert or a redo has divided it."""
+
     effect: EffectRef | None = None
     receipt: str | None = None
     for_good: bool = False
@@ -267,7 +271,7 @@ class RevertReport(Model):
 
 
 class Done(Model):
-    pass
+    """The host has carried out the order."""
 
 
 class OrderFailed(Model):
@@ -287,6 +291,8 @@ class Delivered(Model):
 
 
 class SegmentLoaded(Model):
+    """The contents of an archived segment that the host has read."""
+
     ref: str
     archive: Archive
 
@@ -308,6 +314,8 @@ class PrecheckQuery(Model):
 
 
 class Precheck(Model):
+    """What the host has found out for a request before the run decides it."""
+
     blocker: Refusal | None = None
     """Why nothing may write now."""
     objection: Refusal | None = None

@@ -31,7 +31,8 @@ def requests_in(events: Sequence[Event], most: int | None = None) -> list[Json]:
 
 
 def _request_of(event: Event) -> Json | None:
-    if event.actor == "system" or event.correlation_id or not (command := _command_of(event)):
+    is_somebodys_request = event.actor != "system" and not event.correlation_id
+    if not (is_somebodys_request and (command := _command_of(event))):
         return None
     payload = event.payload
     request = {

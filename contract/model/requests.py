@@ -86,11 +86,11 @@ class Request(Model):
 
     @property
     def names_several(self) -> bool:
-        """Actions, by a list or a range."""
+        """Whether it names actions by a list or a range."""
         return self.action is not None and self.one_action is None
 
     def may_select(self, action: Action) -> bool:
-        """By its id and kind. Only the store knows its paths."""
+        """Whether an action's id and kind match. Only the store knows its paths."""
         named = self.action_ids
         return (named is None or action.id in named) and action.is_of(self.kind)
 
@@ -125,7 +125,8 @@ def parse(command: Command, payload: object) -> Request | Refusal:
         return _malformed("give result or raise, not both")
     if command == "handle" and not request.id:
         return _malformed("handle needs the id of an open item")
-    if command == "message" and (request.auto_run is None if request.text is None else not request.text.strip()):
+    says_nothing = request.auto_run is None if request.text is None else not request.text.strip()
+    if command == "message" and says_nothing:
         return _malformed("message needs a text that is not empty, or autoRun")
     if request.stored and request.text is None:
         return _malformed("a stored message needs a text as its preview")
@@ -133,7 +134,9 @@ def parse(command: Command, payload: object) -> Request | Refusal:
 
 
 def beyond_an_agent(command: Command, request: Request) -> Refusal | None:
-    if not request.by_agent or (command in _AN_AGENTS_COMMANDS and not request.force):
+    """Refuse an agent's request if only a person may make it."""
+    is_open_to_agents = command in _AN_AGENTS_COMMANDS and not request.force
+    if not request.by_agent or is_open_to_agents:
         return None
     what = "force" if request.force else spelling(command)
     return Refusal(code="person_only", reason=f"Only a person may ask for that ({what}). Tell them what you need.")

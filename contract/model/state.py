@@ -88,10 +88,11 @@ class ParsedRequest(Model):
 
 
 class ActiveRequest(ParsedRequest):
-    """An accepted request that waits for the host."""
+    """An accepted request that waits for the host, and how far it has come."""
 
     event_id: str | None = None
     back: State = "acted"
+    """The state to which an undo returns."""
     checkpoint_id: str = names.START_CHECKPOINT
     conversation: str | None = Field(default=None, exclude_if=absent)
     """Whose turn a rollback takes."""
@@ -99,6 +100,7 @@ class ActiveRequest(ParsedRequest):
     """Actions from this position on reached the journal after the request."""
     queue: list[str] = Field(default_factory=list)
     moved: list[str] = Field(default_factory=list)
+    """The actions that it has reverted or redone."""
     failed: list[str] = Field(default_factory=list)
     staying: list[str] = Field(default_factory=list)
     """Irreversible effects that an undo's selection took in."""
@@ -110,11 +112,11 @@ class ActiveRequest(ParsedRequest):
     stops_agent: bool = False
     """A close that also ends whatever the agent left running."""
     spares: bool = False
-    """A revert that the live agent has asked for itself."""
+    """It is a revert that the live agent has asked for itself, so the agent is paused and not stopped."""
     in_retry: bool = False
     """Such a revert has come in the middle of a retry, which goes on afterwards."""
     stages: Stages | None = None
-    """Of a revert that is too long to be held at once."""
+    """The progress of a revert that is too long to be held at once."""
 
     @property
     def is_revert(self) -> bool:
@@ -122,6 +124,8 @@ class ActiveRequest(ParsedRequest):
 
 
 class PastRevert(Model):
+    """An undo or a rollback that can still be redone."""
+
     number: int
     left: int
     """How many of its actions redo can still return."""
@@ -145,6 +149,7 @@ class RunState(Model):
     journal: Journal
     version: int = 0
     state: State = "acted"
+    """Only `rules.transitions` assigns it."""
     closing: ActiveRequest | None = None
     closed: bool = False
 
@@ -158,13 +163,15 @@ class RunState(Model):
     exit_code: int | None = None
     leftovers: list[str] = Field(default_factory=list)
     care: AgentState = Field(default_factory=AgentState)
+    """The agent's state, under its stored name."""
     whereabouts: MachineAvailability = Field(default_factory=MachineAvailability)
+    """The machine's availability, under its stored name."""
 
     failure: RunFailure | None = None
     waiting_failures: list[RunFailure] = Field(default_factory=list)
     attempts: int = 0
     retry_event: str | None = None
-    """The request of a retry that is still running, once other events of the machine have followed it."""
+    """The request of a retry that is still running, once other events of the state machine have followed it."""
     handled: list[str] = Field(default_factory=list)
     restored: bool = False
     reverted_since_failure: bool = False
@@ -175,6 +182,7 @@ class RunState(Model):
     """The newest event that may mean trouble, until people have been notified."""
 
     work: ActiveRequest | None = None
+    """The request that is being carried out."""
     follow_up: ParsedRequest | None = None
     """What the policy, a cancel or the end of a wait calls for. It goes before any other request."""
     reverts: int = 0
@@ -191,12 +199,27 @@ class RunState(Model):
 
     events: list[RunEvent] = Field(default_factory=list)
     sealed_events: list[str] = Field(default_factory=list)
+    """References to the archived events."""
     run_events: int = 0
     recovery_events: int = 0
 
     @property
     def agent_live(self) -> bool:
         return not self.setup.attached and self.agent not in ("stopped", "finished")
+
+    @property
+    def is_reverting(self) -> bool:
+        return self.work is not None and self.work.is_revert
+
+    @property
+    def has_pending_request(self) -> bool:
+        """Whether a request is being carried out, or one of the run's own is due, or the run is closing."""
+        return bool(self.work or self.follow_up or self.closing)
+
+    @property
+    def takes_requests(self) -> bool:
+        """Whether a request could be decided now: the run is open, and none is being carried out."""
+        return not (self.closed or self.closing or self.work)
 
     @property
     def has_process(self) -> bool:
@@ -216,7 +239,7 @@ class RunState(Model):
 
     @property
     def may_repeat(self) -> bool:
-        """Starting the agent again cannot repeat a side effect."""
+        """Whether the agent can be started again without repeating a side effect."""
         return self.setup.retry_safe or not self.dispatched or self.care.resumes
 
     @property
@@ -234,7 +257,8 @@ class RunState(Model):
 
         A workflow's failed step is not settled by a rollback, because its code still waits for a decision.
         """
-        if self.failure is None or self.setup.in_workflow or self.agent_live or self.waiting_failures:
+        has_more_to_decide = self.setup.in_workflow or self.agent_live or self.waiting_failures
+        if self.failure is None or has_more_to_decide:
             return False
         is_dealt_with = self.state == "restored" or (self.state == "escalated" and self.reverted_since_failure)
         return is_dealt_with and not self.journal.anything_in_effect and not self.journal.open_actions
@@ -246,7 +270,7 @@ class RunState(Model):
 
     @property
     def not_redone(self) -> list[Action]:
-        """What a redo has failed to bring back. It stays reverted, so it is no open item."""
+        """The actions that a redo has failed to bring back. They stay reverted, so they are no open items."""
         if not self.redoable:
             return []
         latest = self.redoable[-1].number
@@ -262,10 +286,11 @@ class RunState(Model):
             return True
         if self.failure_is_settled:
             return False
-        return bool(self.open_items) and not (self.over and not self.journal.anything_in_effect)
+        has_ended_clean = self.over and not self.journal.anything_in_effect
+        return not has_ended_clean and bool(self.open_items)
 
     def emit(self, at: str, actor: Actor, type: str, payload: Json, outcome_of: str | None = None) -> str:
-        """Add one of the run's own events, as opposed to the machine's."""
+        """Add one of the run's own events, as opposed to the state machine's, and return its id."""
         self.run_events += 1
         run_id = self.setup.run_id
         id = f"{run_id}:run:{self.run_events}"
@@ -289,10 +314,10 @@ class RunState(Model):
     def progress(self, at: str, actor: Actor, kind: str, payload: Json, outcome_of: str | None = None) -> str:
         return self.emit(at, actor, names.PROGRESS, {"kind": kind, **payload}, outcome_of)
 
-    def announce(self, at: str, ask: ParsedRequest, payload: Json | None = None) -> str:
-        """The request event of a command that the machine does not have."""
-        fields = {"phase": "requested", **(payload or {}), **ask.request.signature()}
-        return self.progress(at, ask.actor, ask.command, fields)
+    def announce(self, at: str, parsed: ParsedRequest, payload: Json | None = None) -> str:
+        """Add the request event of a command that the state machine does not have."""
+        fields = {"phase": "requested", **(payload or {}), **parsed.request.signature()}
+        return self.progress(at, parsed.actor, parsed.command, fields)
 
     def notice(self, text: str, replaces: str | None = None) -> None:
         self.notices = [each for each in self.notices if each != replaces]
@@ -300,16 +325,18 @@ class RunState(Model):
             self.notices = [*self.notices, text][-NOTICES_KEPT:]
 
     def give_up_redo(self, action: Action) -> None:
-        """It no longer counts as taken by its revert."""
+        """Take an action out of what a redo of its revert would return."""
         for past in self.redoable:
             past.left -= past.number == action.reverted_by
         under_way = self.work and self.work.revert
         self.redoable = [past for past in self.redoable if past.left or past.number == under_way]
         action.reverted_by = None
 
-    def start_work(self, ask: ParsedRequest, at: str) -> ActiveRequest:
-        if ask.actor == "human" and ask.command in _SETS_AGENT_GOING:
+    def start_work(self, parsed: ParsedRequest, at: str) -> ActiveRequest:
+        if parsed.actor == "human" and parsed.command in _SETS_AGENT_GOING:
             self.was_revived = False
-        self.work = ActiveRequest(command=ask.command, request=ask.request, actor=ask.actor, scope=ask.scope, since=at)
-        self.work.old_rules = ask.old_rules
+        self.work = ActiveRequest(
+            command=parsed.command, request=parsed.request, actor=parsed.actor, scope=parsed.scope, since=at
+        )
+        self.work.old_rules = parsed.old_rules
         return self.work

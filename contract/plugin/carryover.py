@@ -1,4 +1,4 @@
-"""All that a workflow's run remembers, packed to cross to another history."""
+"""Packs all that a workflow's run remembers for its next history, and archives the steps that do not fit."""
 
 import base64
 import zlib
@@ -23,8 +23,8 @@ ARCHIVE_BYTES = 2_000_000
 INLINE_SIZE = 900_000
 CHUNK_SIZE = 500_000
 """Just under the size at which Temporal warns of a payload."""
-_SHED = "earlier"
-_OUT_OF_REACH = "for as long as the workflow runs. Once it has ended, a rollback takes them too"
+_STAND_IN = "earlier"
+_WHY_IRREVERSIBLE = "for as long as the workflow runs. Once it has ended, a rollback takes them too"
 
 
 def compress(model: Model) -> str:
@@ -36,8 +36,11 @@ def decompress(packed: str) -> bytes:
 
 
 class Carryover(Model):
+    """What a run takes with it at continue-as-new, or hands to its keeper."""
+
     state: RunState
     book: StepLog
+    """The step log, under its stored name."""
 
     def pack(self) -> str:
         state = self.state.model_copy(update={"events": self.state.events[-EVENTS_CARRIED:]})
@@ -49,7 +52,7 @@ class Carryover(Model):
 
 
 class ChunkRef(Model):
-    """Where one part of a packed parcel can be fetched: from a shelf, or by a query of a workflow that was cut off."""
+    """Where one chunk of a packed carryover is: in an archive workflow, or in a workflow that was cut off."""
 
     workflow_id: str
     run_id: str | None = None
@@ -58,10 +61,13 @@ class ChunkRef(Model):
 
 
 class CarryoverPayload(Model):
+    """A packed carryover as it is sent: whole, or as references to its chunks."""
+
     packed: str = ""
     pieces: list[ChunkRef] = Field(default_factory=list)
+    """The chunks, under their stored name."""
     signals: list[tuple[str, list[Stored]]] = Field(default_factory=list)
-    """Those that came after the parcel was packed."""
+    """The signals that came after the carryover was packed."""
     reenters: bool = False
 
 
@@ -77,39 +83,41 @@ class ArchivedSteps(Model):
     messages: dict[int, HandlerMessage]
 
     @classmethod
-    def of(cls, book: StepLog, actions: list[Action]) -> "ArchivedSteps":
-        records = {action.id: book.records[action.id] for action in actions if action.id in book.records}
-        owners = {record.owner for record in records.values()} & book.messages.keys()
-        messages = {owner: replace(book.messages[owner], args=[]) for owner in sorted(owners)}
+    def of(cls, step_log: StepLog, actions: list[Action]) -> "ArchivedSteps":
+        records = {action.id: step_log.records[action.id] for action in actions if action.id in step_log.records}
+        owners = {record.owner for record in records.values()} & step_log.messages.keys()
+        messages = {owner: replace(step_log.messages[owner], args=[]) for owner in sorted(owners)}
         return cls(actions=actions, records=records, messages=messages)
 
 
 class StepArchiver(Protocol):
     def are_allowed(self) -> bool: ...
 
-    def add(self, shelved: ArchivedSteps) -> str: ...
+    def add(self, archived: ArchivedSteps) -> str: ...
 
 
-def archive_oldest_steps(state: RunState, book: StepLog, shelves: StepArchiver) -> None:
-    """Shelve the oldest whole legs until the rest can be carried. One action stands for what they did."""
-    if keep_from := _first_kept(book, 1):
-        if shelves.are_allowed():  # More than it must, so that short legs do not take a shelf each.
-            _shed(state, book, _first_kept(book, 0.75), shelves)
+def archive_oldest_steps(state: RunState, step_log: StepLog, archiver: StepArchiver) -> None:
+    """Archive the steps of the oldest histories until the rest can be carried. One action stands for what they did."""
+    if keep_from := _first_kept(step_log, 1):
+        if archiver.are_allowed():  # More than it must, so that short histories do not take an archive each.
+            _remove_oldest(state, step_log, _first_kept(step_log, 0.75), archiver)
         else:
-            _shed(state, book, keep_from, None)
+            _remove_oldest(state, step_log, keep_from, None)
 
 
-def _first_kept(book: StepLog, share: float) -> int:
+def _first_kept(step_log: StepLog, share: float) -> int:
+    """The index in the trace of the oldest history that fits in this share of the limits."""
     size = actions = 0
-    keep_from = len(book.trace)
-    for index in reversed(range(len(book.trace))):
-        mark = book.trace[index]
-        if mark.kind == "call":
-            actions, size = actions + 1, size + _size(book.records[mark.ref])
-        elif mark.kind == "message":
-            size += 100 + sum(map(len, book.messages[mark.owner].args))
-        elif mark.leg:
-            size += 200 + sum(map(len, mark.leg.args))
+    keep_from = len(step_log.trace)
+    for index in reversed(range(len(step_log.trace))):
+        entry = step_log.trace[index]
+        if entry.kind == "call":
+            actions += 1
+            size += _size(step_log.records[entry.ref])
+        elif entry.kind == "message":
+            size += 100 + sum(map(len, step_log.messages[entry.owner].args))
+        elif entry.leg:
+            size += 200 + sum(map(len, entry.leg.args))
             if size > BYTES_CARRIED * share or actions > ACTIONS_CARRIED * share:
                 break
             keep_from = index
@@ -121,83 +129,94 @@ def _size(record: StepRecord) -> int:
     return 500 + sum(len(value) for value in values if value)
 
 
-def _shed(state: RunState, book: StepLog, keep_from: int, shelves: StepArchiver | None) -> None:
+def _remove_oldest(state: RunState, step_log: StepLog, keep_from: int, archiver: StepArchiver | None) -> None:
     journal = state.journal
-    book.trace = book.trace[keep_from:]
-    marks = book.trace + book.script
-    kept = {mark.ref for mark in marks if mark.kind == "call"} | {a.id for a in journal.actions if a.open}
+    step_log.trace = step_log.trace[keep_from:]
+    entries = step_log.trace + step_log.script
+    kept = {entry.ref for entry in entries if entry.kind == "call"} | {a.id for a in journal.actions if a.open}
     kept |= state.outbox.keys()
-    gone = [action for action in journal.actions if action.id not in kept and action.id != _SHED]
-    if shelves:
-        _shelve(journal, book, gone, shelves)
-        book.let_go([id for id in book.records if id not in kept])
-    else:  # Release 0.2's way, whose close asked for no more than the book had.
-        book.records = {id: record for id, record in book.records.items() if id in kept}
-    owners = {mark.owner for mark in marks}
-    book.messages = {number: message for number, message in book.messages.items() if number in owners}
-    book.landed = [id for id in book.landed if id in kept]
+    gone = [action for action in journal.actions if action.id not in kept and action.id != _STAND_IN]
+    if archiver:
+        _archive(journal, step_log, gone, archiver)
+        step_log.let_go([id for id in step_log.records if id not in kept])
+    else:  # Release 0.2's way, whose close asked for no more than the step log had.
+        step_log.records = {id: record for id, record in step_log.records.items() if id in kept}
+    owners = {entry.owner for entry in entries}
+    step_log.messages = {number: message for number, message in step_log.messages.items() if number in owners}
+    step_log.landed = [id for id in step_log.landed if id in kept]
 
-    journal.actions = [action for action in journal.actions if action.id in kept or action.id == _SHED]
+    journal.actions = [action for action in journal.actions if action.id in kept or action.id == _STAND_IN]
     journal.shed += len(gone)
     if standing := [action for action in gone if action.in_effect]:
-        earlier = journal.find(_SHED)
+        earlier = journal.find(_STAND_IN)
         journal.shed -= earlier is None
         how_many = count(journal.shed + 1, "action")
         stand_in = Action(
-            id=_SHED,
-            label="Steps of earlier histories" + ("" if shelves else ", too old to undo"),
+            id=_STAND_IN,
+            label="Steps of earlier histories" + ("" if archiver else ", too old to undo"),
             kind="activity",
             position=max(standing[-1].position, earlier.position if earlier else 0),
             reversible=False,
             outcome="ok",
             started_at=standing[0].started_at,
             effect=EffectRef(
-                ref=_SHED,
-                summary=f"the journal has {'shelved' if shelves else 'dropped'} {how_many}",
-                irreversible=_OUT_OF_REACH if shelves else None,
+                ref=_STAND_IN,
+                summary=f"the journal has {'archived' if archiver else 'dropped'} {how_many}",
+                irreversible=_WHY_IRREVERSIBLE if archiver else None,
             ),
         )
-        journal.actions = sorted([stand_in, *(a for a in journal.actions if a.id != _SHED)], key=lambda a: a.position)
+        journal.actions = sorted(
+            [stand_in, *(a for a in journal.actions if a.id != _STAND_IN)], key=lambda a: a.position
+        )
     floor = max((action.position for action in gone), default=-1)
     pinned = (names.START_CHECKPOINT, journal.base)
     journal.checkpoints = [c for c in journal.checkpoints if c.position > floor or c.id in pinned]
 
 
-def _shelve(journal: Journal, book: StepLog, actions: list[Action], shelves: StepArchiver) -> None:
-    if not book.shelved and (dropped := journal.find(_SHED)):
-        book.lost = dropped.model_copy()
+def _archive(journal: Journal, step_log: StepLog, actions: list[Action], archiver: StepArchiver) -> None:
+    if not step_log.shelved and (dropped := journal.find(_STAND_IN)):
+        step_log.lost = dropped.model_copy()
     groups: list[list[Action]] = []
     size = 0
     for action in (action for action in actions if action.in_effect):
         if not groups or len(groups[-1]) == archiving.SEGMENT_SIZE or size > ARCHIVE_BYTES:
-            groups, size = [*groups, []], 0
+            groups = [*groups, []]
+            size = 0
         groups[-1].append(action)
-        size += _size(book.records[action.id]) if action.id in book.records else 0
+        size += _size(step_log.records[action.id]) if action.id in step_log.records else 0
     for group in groups:
-        book.shelved.append(archiving.segment_of(Archive(actions=group), shelves.add(ArchivedSteps.of(book, group))))
+        step_log.shelved.append(
+            archiving.segment_of(Archive(actions=group), archiver.add(ArchivedSteps.of(step_log, group)))
+        )
 
 
-def attach_archived_steps(parcel: Carryover) -> None:
-    """Once the code has ended, the shelved steps are segments like those of any long run."""
-    state, book, journal = parcel.state, parcel.book, parcel.state.journal
-    if book.shelved and (stand_in := journal.find(_SHED)):
+def attach_archived_steps(carryover: Carryover) -> None:
+    """Make the archived steps segments of the journal, like those of any long run, once the code has ended."""
+    state = carryover.state
+    step_log = carryover.book
+    journal = carryover.state.journal
+    if step_log.shelved and (stand_in := journal.find(_STAND_IN)):
         journal.actions.remove(stand_in)
-        journal.absorb({_SHED: Archive(actions=[book.lost] if book.lost else [])})
-        journal.shed += (book.lost is None) - sum(segment.actions for segment in book.shelved)
-        journal.segments += book.shelved
-        state.handled = [item for item in state.handled if item != _SHED]
-        book.shelved, book.lost = [], None
-        if stand_in.status == "stuck" and not book.unfinished:  # The run must not seem to be back at its checkpoint.
+        journal.absorb({_STAND_IN: Archive(actions=[step_log.lost] if step_log.lost else [])})
+        journal.shed += (step_log.lost is None) - sum(segment.actions for segment in step_log.shelved)
+        journal.segments += step_log.shelved
+        state.handled = [item for item in state.handled if item != _STAND_IN]
+        step_log.shelved = []
+        step_log.lost = None
+        if (
+            stand_in.status == "stuck" and not step_log.unfinished
+        ):  # The run must not seem to be back at its checkpoint.
             for segment in journal.segments:
                 is_meant = segment.last_position >= journal.base_checkpoint.position
                 segment.open = segment.in_effect if is_meant and stand_in.open else 0
-    if book.unfinished:
-        book.unfinished = False
+    if step_log.unfinished:
+        step_log.unfinished = False
         request = Request(reason="The workflow has left its older steps to its keeper.")
         state.follow_up = ParsedRequest(command="rollback", request=request, actor="system", scope=RevertScope())
 
 
-def is_unfinished(parcel: Carryover) -> bool:
-    """Asked when a workflow has compensated at its end."""
-    refused = parcel.state.refusals[-1:]
-    return bool(parcel.book.shelved) or (parcel.state.state != "restored" and any(r.code == "too_far" for r in refused))
+def is_unfinished(carryover: Carryover) -> bool:
+    """Whether a workflow that has compensated at its end has left steps for its keeper to revert."""
+    refused = carryover.state.refusals[-1:]
+    was_too_far = carryover.state.state != "restored" and any(each.code == "too_far" for each in refused)
+    return bool(carryover.book.shelved) or was_too_far

@@ -12,7 +12,9 @@ from takeback.contract.policy.settings import DEFAULT_MAX_RETRIES
 T = TypeVar("T")
 Duration = timedelta | str
 
-_STEP, _RUN, _HOOK = "__takeback_step__", "__takeback_run__", "__takeback_hook__"
+_STEP = "__takeback_step__"
+_RUN = "__takeback_run__"
+_HOOK = "__takeback_hook__"
 _marked: "WeakValueDictionary[str, Any]" = WeakValueDictionary()
 
 
@@ -142,7 +144,7 @@ def hook_of(workflow_class: type) -> str | None:
 
 
 def everything_marked() -> list[Any]:
-    """In this process, so that a worker knows the steps that its workflows call on other workers."""
+    """All that is declared in this process, so that a worker knows the steps that run on other workers."""
     return list(_marked.values())
 
 

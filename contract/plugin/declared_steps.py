@@ -1,4 +1,7 @@
-"""Declarations as data. Each history records them as it starts, so a later deployment cannot break its replay."""
+"""The decorators' declarations as data.
+
+Each history records them as it starts, so a later deployment cannot break its replay.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -50,6 +53,8 @@ class RecoverableOptions(Model):
 
 
 class DeclaredSteps(Model):
+    """What a worker knows of every step that its workflows may call."""
+
     tools: dict[str, DeclaredStep] = Field(default_factory=dict)
     """By `activity:NAME`, `function:NAME` or `workflow:NAME`, and by `:NAME` for what is declared by name alone."""
     activities: list[str] = Field(default_factory=list)
@@ -67,6 +72,7 @@ class StartRecord(Model):
 
     rules: RecoverableOptions
     catalogue: DeclaredSteps
+    """The declared steps, under their stored name."""
     searchable: bool
     """Whether the namespace has the search attributes."""
     encodes: bool

@@ -1,7 +1,7 @@
-"""What a workflow's code asked and was told, beside the journal's actions.
+"""The step log: what a workflow's code asked and was told, beside the journal's actions.
 
-Compensations need it, and so does code that starts again after a revert. `trace` is the present pass, in order.
-A rewind turns the end of it into the `script`, which the next pass uses up.
+Compensations need it, and so does code that starts again after a revert. `trace` is the present pass, in order. A
+rewind turns the end of it into the `script`: the calls that the next pass is matched against.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ class StepEffects:
     kinds: list[str]
     summary: str
     irreversible: str | None = None
-    """Why, if all of it is."""
+    """Why it cannot be taken back, if none of it can."""
     due: str | None = None
 
 
@@ -89,13 +89,13 @@ class StepRecord:
     late_ends: list[tuple[int, int]] = field(default_factory=list)
     """The launch and attempt of each that has said that it ended past its time."""
     timed_out: bool = False
-    """Perhaps only in an earlier attempt. The run stays open for word of it."""
+    """It has timed out, perhaps only in an earlier attempt. The run stays open for word of it."""
     seed: int | None = None
     """The workflow's random numbers were seeded anew after this call."""
 
     @property
     def error_seen(self) -> bool:
-        """The code has dealt with its failure, so a call like it is a new one."""
+        """Whether the code has dealt with its failure, so that a call like it is a new one."""
         return self.seen and self.error is not None and self.child_id is None
 
     @property
@@ -117,7 +117,7 @@ class HandlerMessage:
 
 @dataclass
 class HistoryStart:
-    """One of the histories that the user's own continue-as-new made."""
+    """How one of the histories began that the user's own continue-as-new made."""
 
     workflow: str
     task_queue: str
@@ -127,6 +127,8 @@ class HistoryStart:
 
 @dataclass
 class TraceEntry:
+    """One thing that the code did or was given. The stored word `leg` means the start of a history."""
+
     kind: Literal["leg", "message", "call", "answer", "checkpoint"]
     ref: str = ""
     owner: int = MAIN
@@ -140,7 +142,7 @@ class TraceEntry:
 
 
 def step_names(run_key: str, number: int) -> tuple[str, str]:
-    """Its id, and the key that it has unless it retries another."""
+    """A step's id, and the key that it has unless it retries another."""
     return f"a{number}", hashlib.sha256(f"{run_key}/a{number}".encode()).hexdigest()[:32]
 
 
@@ -156,6 +158,7 @@ class StepLog(Model):
     messages: dict[int, HandlerMessage] = Field(default_factory=dict)
     trace: list[TraceEntry] = Field(default_factory=list)
     script: list[TraceEntry] = Field(default_factory=list)
+    """The entries of an earlier pass that the present one has yet to match."""
     steps: int = 0
     messages_seen: int = 0
 
@@ -172,15 +175,16 @@ class StepLog(Model):
     undeclared: list[str] = Field(default_factory=list)
 
     shelved: list[Segment] = Field(default_factory=list)
-    """Old steps, out of reach until the code has ended: it could not start again from among them."""
+    """The archived steps. No revert takes them until the code has ended: it could not start again from among them."""
     lost: Action | None = None
     """Stands for the steps that release 0.2 has dropped for good."""
     unfinished: bool = False
-    """The workflow has ended by compensating, and has left to its keeper what it could not reach."""
+    """The workflow has ended by compensating, and has left its older steps to its keeper."""
     left_behind_on: list[str | None] = Field(default_factory=list)
-    """The task queues of steps that journaled effects, and whose records have left this book."""
+    """The task queues of steps that journaled effects, and whose records have left this log."""
 
     def let_go(self, ids: Iterable[str]) -> None:
+        """Drop steps' records, and remember on which task queues they have left effects."""
         for id in ids:
             record = self.records.pop(id, None)
             if record and record.effects and record.task_queue not in self.left_behind_on:
@@ -201,6 +205,6 @@ class StepLog(Model):
         return "\n- ".join(["Recovery notice about earlier steps:", *lines]) if lines else None
 
     def in_trace(self, owner: int | None = None) -> Iterator[StepRecord]:
-        for mark in self.trace:
-            if mark.kind == "call" and owner in (None, mark.owner):
-                yield self.records[mark.ref]
+        for entry in self.trace:
+            if entry.kind == "call" and owner in (None, entry.owner):
+                yield self.records[entry.ref]

@@ -36,7 +36,7 @@ def effect_of(record: StepRecord) -> EffectRef | None:
 
 
 def affected(record: StepRecord) -> Affected:
-    """With no declaration, a step is what it has journaled."""
+    """Report a step's journaled effects. With no declaration, a step is what it has journaled."""
     effect = effect_of(record)
     assert effect and effect.kinds is not None
     is_one_kind = len(effect.kinds) == 1 and not (record.undo or record.declared_irreversible)
@@ -46,31 +46,36 @@ def affected(record: StepRecord) -> Affected:
     )
 
 
-def host_status(state: RunState, book: StepLog) -> Json:
+def host_status(state: RunState, step_log: StepLog) -> Json:
     stuck = (action for action in state.journal.actions if action.status == "stuck" and action.reversible)
     return {
         "protected": True,
         "mode": "on",
         "workflowEnded": state.over,
         "parentKey": state.setup.parent_key,
-        "inFlight": [record.id for record in book.records.values() if record.running and not record.child_is_run][:20],
-        "startsAgain": bool(book.false_ground) and not state.over,
-        "runsAgain": _runs_again(state, book),
-        "forceableSteps": [action.id for action in stuck if _force_helps(book.records.get(action.id))],
-        "undeclared": book.undeclared,
-        "unprotected": book.unprotected,
+        "inFlight": [record.id for record in step_log.records.values() if record.running and not record.child_is_run][
+            :20
+        ],
+        "startsAgain": bool(step_log.false_ground) and not state.over,
+        "runsAgain": _runs_again(state, step_log),
+        "forceableSteps": [action.id for action in stuck if _force_helps(step_log.records.get(action.id))],
+        "undeclared": step_log.undeclared,
+        "unprotected": step_log.unprotected,
     }
 
 
-def _runs_again(state: RunState, book: StepLog) -> Json:
+def _runs_again(state: RunState, step_log: StepLog) -> Json:
     """The steps that had succeeded, were undone, and happen again once the code goes on."""
-    undone = [] if state.over else step_matching.undone_to_repeat(book)
+    undone = [] if state.over else step_matching.undone_to_repeat(step_log)
     actions = (state.journal.find(record.id) for record in undone[:_MOST_NAMED])
     return {"count": len(undone), "steps": [{"id": each.id, "label": each.label} for each in actions if each]}
 
 
 def _force_helps(record: StepRecord | None) -> bool:
-    """Force does not get past a compensation that raises. It counts only for what comes after that."""
+    """Whether a forced revert could take a stuck step.
+
+    Force does not get past a compensation that raises. It counts only for what comes after that.
+    """
     if record is None:
         return False
     has_effects_left = bool(record.effects) and (record.compensated or not record.undo)
@@ -78,19 +83,20 @@ def _force_helps(record: StepRecord | None) -> bool:
     return record.child_is_run or has_effects_left or is_only_in_doubt
 
 
-def cut_off(book: StepLog) -> list[Ended]:
-    """The steps in flight as a history ends. No word of their outcome will come."""
-    running = [record for record in book.records.values() if record.running]
+def cut_off(step_log: StepLog) -> list[Ended]:
+    """End the steps that are in flight as a history ends. No word of their outcome will come."""
+    running = [record for record in step_log.records.values() if record.running]
     for record in running:
-        record.running, record.last_attempt = False, 0
+        record.running = False
+        record.last_attempt = 0
         record.dispatched = record.may_land = record.timed_out = record.changes
     return [Ended(id=r.id, outcome="unknown", effect=effect_of(r), empty=not r.changes) for r in running]
 
 
-def orphan(parcel: Carryover, how: str, at: str) -> None:
+def orphan(carryover: Carryover, how: str, at: str) -> None:
     """Bring up to date a run whose workflow was terminated or timed out, and so never learned of its end."""
-    for ended in cut_off(parcel.book):
-        reports.take(parcel.state, ended, at)
-    workflow_reports.cut_off(parcel.state, how, at)
-    outbox.postpone(parcel.state, at)
-    parcel.state.version += 1
+    for ended in cut_off(carryover.book):
+        reports.take(carryover.state, ended, at)
+    workflow_reports.cut_off(carryover.state, how, at)
+    outbox.postpone(carryover.state, at)
+    carryover.state.version += 1

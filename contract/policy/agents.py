@@ -42,7 +42,7 @@ class MergedAgentKeys:
             self._sources |= dict.fromkeys(["", *given], (file, spelling))
 
     def settle(self) -> AgentSettings | str:
-        """The settings, or why there are none."""
+        """Return the agent's settings, or why there are none."""
         if self.error:
             return self.error
         providers = {name: ProviderSettings(**keys) for name, keys in self.keys.get("providers", {}).items()}
@@ -102,7 +102,10 @@ def _faults_of_described(agent: AgentSettings) -> Iterator[_Fault]:
 
 
 def _misspelt(words: list[str]) -> Iterator[tuple[str, str]]:
-    """Only near misses, because braces also belong to JSON, awk and a shell's variables."""
+    """Find misspelt placeholders.
+
+    Only near misses count, because braces also belong to JSON, awk and a shell's variables.
+    """
     for word in words:
         for name in re.findall(r"(?<!\$)\{( ?[\w-]{1,30} ?)\}", word):
             close = difflib.get_close_matches(name.strip().lower(), PLACEHOLDERS, 1, cutoff=0.8)

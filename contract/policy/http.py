@@ -116,7 +116,8 @@ class Rule(PolicyTable):
         if self.restore and self.method not in RESTORABLE:
             raise ValueError("restore is for PUT, PATCH and DELETE")
         compares = self.restore or (self.undo and self.undo.method in RESTORABLE)
-        if (self.ignore and not compares) or (self.status and not self.undo):
+        has_idle_key = (self.ignore and not compares) or (self.status and not self.undo)
+        if has_idle_key:
             raise ValueError("ignore goes with restore or an undo by DELETE, PUT or PATCH, and status with undo")
         for name in self.undo.placeholders() if self.undo else ():
             if name.startswith("path.") and f"{{{name[5:]}}}" not in self.url:
@@ -145,7 +146,7 @@ def add(earlier: dict[str, Any], table: Any) -> dict[str, Any]:
 
 
 def explain(error: ValidationError, within: str) -> str:
-    """With no values, which may be secrets."""
+    """Say what is wrong in a table, with no values, which may be secrets."""
     return "; ".join(_explain(detail, (within, *detail["loc"])) for detail in error.errors()[:5])
 
 
@@ -179,14 +180,15 @@ def is_header_text(text: str) -> bool:
 
 
 def covers(hosts: Iterable[str], url: str) -> bool:
-    """An entry with neither a port nor a scheme covers them all."""
+    """Whether a URL's host is among `hosts`. An entry with neither a port nor a scheme covers them all."""
     address = urlsplit(url)
     name = (address.hostname or "").removesuffix(".")
     for entry in hosts if address.scheme in _PORTS else ():
         scheme, host, port = re.fullmatch(_HOST, entry.lower()).groups()  # type: ignore[union-attr]
         wanted = int(port) if port else _PORTS.get(scheme)
         named = name.endswith(host[1:]) if host.startswith("*.") else name == host.strip("[]")
-        if named and scheme in (None, address.scheme) and wanted in (None, address.port or _PORTS[address.scheme]):
+        is_same_site = named and scheme in (None, address.scheme)
+        if is_same_site and wanted in (None, address.port or _PORTS[address.scheme]):
             return True
     return False
 

@@ -1,4 +1,4 @@
-"""A policy in JSON, put into the shape that the TOML has."""
+"""Reads a policy in JSON, and puts it into the shape that the TOML has."""
 
 import json
 import re
@@ -40,12 +40,12 @@ _FOREIGN_LISTS = ("preferred", "allowed", "blocked")
 
 
 def is_json(text: str) -> bool:
-    """No TOML starts like this."""
+    """Whether a text starts like JSON, as no TOML does."""
     return re.match(r"\s*+(?:#.*+\s*+)*+(?:\{|/[/*]|\[\s*\{)", text) is not None
 
 
 def read_json(text: str) -> tuple[dict[str, Any], Spelling]:
-    """A ValueError says what is wrong."""
+    """Return a JSON policy's tables, and how it spells their keys. A ValueError says what is wrong."""
     try:
         document = parse_json(
             text, MOST_SETTINGS_ITEMS, object_pairs_hook=_unique, parse_constant=_refuse_constant, parse_int=_integer
@@ -84,7 +84,8 @@ def _refuse_constant(name: str) -> None:
 def _cause(error: json.JSONDecodeError) -> str:
     if odd_space := odd_space_at(error.doc, error.lineno, error.colno):
         return odd_space
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    before = error.doc[: error.pos].rstrip()
+    after = error.doc[error.pos :]
     if after.startswith(("//", "/*", "#")):
         return "JSON has no comments"
     if re.match(r",\s*[]}]", after) or (before.endswith(",") and after.startswith(("]", "}"))):
@@ -174,7 +175,8 @@ class _Translation:
         if key in members:
             raise ValueError(f"{self.spelling.of((*place, key))} is given twice, the second time as {name}")
         self.spelling.written[(*place, key)] = name
-        if setting and _snake(written) == _LIMIT_OR_ZERO and value == 0 and value is not False:
+        means_no_limit = _snake(written) == _LIMIT_OR_ZERO and value == 0 and value is not False
+        if setting and means_no_limit:
             members[key] = None
         elif setting and _snake(written).endswith("_ms"):
             members[key] = Milliseconds(value)

@@ -1,4 +1,4 @@
-"""Reading policy files, and putting one on top of another."""
+"""Reads policy files, and puts one on top of another."""
 
 import io
 import json
@@ -20,7 +20,7 @@ from takeback.contract.text import printable
 
 LONGEST_TEXT = 131_072
 TRUSTED_TABLES = ("notify", "agents", "http", "mail", "store")
-"""They name commands, hosts or credentials, so a file that an agent could write must not have them."""
+"""The tables that name commands, hosts or credentials, so a file that an agent could write must not have them."""
 _EFFECTS = {"http": http.add, "mail": mail.add}
 """Each puts a file's table on top of the settings so far, or raises ValueError."""
 _KEYS_OF_KIND = {
@@ -55,7 +55,10 @@ class _Reading:
 
 
 def combine(files: list[PolicyFile]) -> Policy:
-    """A later file's keys replace an earlier one's, except `ignore`, whose patterns add up."""
+    """Make one policy of several files.
+
+    A later file's keys replace an earlier one's, except `ignore`, whose patterns add up.
+    """
     policy = Policy()
     agents: dict[str, MergedAgentKeys] = {}
     untrusted_patterns: list[str] = []
@@ -65,7 +68,8 @@ def combine(files: list[PolicyFile]) -> Policy:
         store = store_table.add(policy.store, reading.store, reading.spelling, file.own, reading.note)
         if reading.spelling.unused:
             reading.note(f"this release does not act on {', '.join(reading.spelling.unused)}")
-        tables, chain = reading.tables, _chain(reading)
+        tables = reading.tables
+        chain = _chain(reading)
         for name, table in _agents(reading).items():
             agents.setdefault(name, MergedAgentKeys(name)).add(table, file.name, reading.spelling)
         if not file.trusted:

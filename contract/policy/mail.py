@@ -22,7 +22,7 @@ _OTHER_NAMES = {
 
 
 def hold_seconds(value: object) -> float:
-    """Unlike other durations, it may be zero."""
+    """Read how long mail is held. Unlike other durations, it may be zero."""
     return 0.0 if isinstance(value, str) and re.fullmatch(r"\s*0+\s*(s|m|h|d)?\s*", value) else duration(value)
 
 
@@ -104,7 +104,7 @@ def add(earlier: dict[str, Any], table: Any) -> dict[str, Any]:
 
 
 def _explain(detail: Any) -> str:
-    """With no value, which may be a password in the wrong place."""
+    """Say what is wrong with a key, with no value, which may be a password in the wrong place."""
     key = str(detail["loc"][0])[:60]
     if detail["type"] != "extra_forbidden":
         return f"mail.{key}: {detail['msg'].removeprefix('Value error, ')}"

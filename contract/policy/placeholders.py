@@ -14,5 +14,5 @@ def used_in(words: Iterable[str]) -> set[str]:
 
 
 def fill(words: Iterable[str], values: Mapping[str, str]) -> list[str]:
-    """In one pass, so that braces in a prompt stay as they are."""
+    """Replace the placeholders in one pass, so that braces in a prompt stay as they are."""
     return [_PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in words]

@@ -40,7 +40,7 @@ class NotifySettings:
 
 @dataclass(frozen=True)
 class SupervisionSettings:
-    """Durations are in seconds."""
+    """The bounds on restarts and waits. Durations are in seconds."""
 
     max_restarts: int = 5
     max_identical_crashes: int = 3
@@ -79,7 +79,7 @@ class ProviderSettings:
 @dataclass(frozen=True)
 class AgentSettings:
     adapter: str | None = None
-    """A built-in one. With none, the agent is described by the fields from `resume` on."""
+    """The name of a built-in adapter. With none, the agent is described by the fields from `resume` on."""
     command: list[str] = field(default_factory=list)
     """For a built-in adapter, the program alone, if it has another name or place."""
     args: list[str] = field(default_factory=list)
@@ -103,7 +103,10 @@ class WorkerSettings:
 
 @dataclass(frozen=True)
 class StoreSettings:
-    """Durations are in seconds. None switches a limit, or the schedule, off."""
+    """How long runs are kept, and where they are shared.
+
+    Durations are in seconds. None switches a limit, or the schedule, off.
+    """
 
     retention: float | None = 30 * 24 * 3600
     max_size: int | None = 20 * 10**9

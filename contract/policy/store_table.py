@@ -17,7 +17,8 @@ def add(
     if not isinstance(table, dict):
         words = note(f"{spelling.must_be_table(('store',))}, so it has no effect")
         return replace(earlier, unusable={**earlier.unusable, "retention": words}) if own else earlier
-    settings, unusable = earlier, dict(earlier.unusable)
+    settings = earlier
+    unusable = dict(earlier.unusable)
     for key, value in table.items():
         name = spelling.of(("store", key))
         if key in HOUSEKEEPING_KEYS and not own:
@@ -31,7 +32,8 @@ def add(
         elif meant := difflib.get_close_matches(key[:60].lower().replace("-", "_"), StoreTable.model_fields, 1, 0.8):
             # The default must not stand in for a value that somebody meant to set.
             words = note(f"{name} is not a setting (did you mean {meant[0]})")
-            if meant[0] not in table and (own or meant[0] not in HOUSEKEEPING_KEYS):
+            would_have_effect = own or meant[0] not in HOUSEKEEPING_KEYS
+            if meant[0] not in table and would_have_effect:
                 unusable[meant[0]] = words
         elif own and not {"retention", "max_size"} <= table.keys():
             # It may have been meant to keep runs that a default would drop.

@@ -1,4 +1,4 @@
-"""The tables of a policy file, and the words for what is wrong in one."""
+"""The keys that each table of a policy file may have, and the messages for what is wrong in one."""
 
 import difflib
 import re
@@ -28,7 +28,7 @@ from takeback.contract.policy.values import (
 
 KeyPath = tuple[str | int, ...]
 MOST_STEPS = 100
-"""Of a fallback chain, which each of a run's histories carries."""
+"""The most steps in a fallback chain, which each of a run's histories carries."""
 
 
 class PolicyTable(BaseModel):
@@ -153,7 +153,7 @@ _MAY_HOLD_SECRETS = ("notify", "agents", "store")
 
 
 def table_at(place: KeyPath) -> type[PolicyTable] | None:
-    """None where there is a value, or where the keys are the user's own names."""
+    """The table that belongs at a path. None where there is a value, or where the keys are the user's own names."""
     match place:
         case ():
             return PolicyDocument
@@ -218,7 +218,8 @@ class Spelling:
         return f"{self.of(place)}{value}: {detail['msg'].removeprefix('Value error, ')}"
 
     def _hint(self, place: KeyPath) -> str:
-        key, known = str(place[-1]), self.keys_of(table_at(place[:-1]) or PolicyDocument)
+        key = str(place[-1])
+        known = self.keys_of(table_at(place[:-1]) or PolicyDocument)
         homes = [header for header, table in _HOMES.items() if key in (*table.model_fields, *self.keys_of(table))]
         known += [] if place[:-1] else ["store", "http", "mail"]  # These are read apart.
         close = difflib.get_close_matches(key[:60].lower() if key.isupper() else key[:60], known, 1)
@@ -229,6 +230,6 @@ class Spelling:
 
 
 def _shown(value: object) -> str:
-    """Never what is inside a table or a list, which may be a misplaced secret."""
+    """Quote a value for a message, but never what is inside a table or a list, which may be a misplaced secret."""
     value = value.value if isinstance(value, Milliseconds) else value
     return "{…}" if isinstance(value, dict) else "[…]" if isinstance(value, list) else repr(str(value)[:60])

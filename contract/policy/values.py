@@ -44,7 +44,7 @@ class Milliseconds:
 
 
 def _quantity(value: object, units: dict[str, Any], example: str) -> float:
-    """A bare number is refused: nobody can tell what unit was meant."""
+    """Read a number with its unit. A bare number is refused: nobody can tell what unit was meant."""
     text = value.lower() if isinstance(value, str) and len(value) <= _LONGEST_QUANTITY else ""
     parts = re.findall(_QUANTITY, text) if re.fullmatch(f"(?:{_QUANTITY})+", text) else []
     if not parts or any(unit not in units for _, unit in parts):
@@ -61,12 +61,12 @@ def duration(value: object) -> float:
 
 
 def _size(value: object) -> int:
-    """No file is larger than a 64-bit number can say, so a greater size means the same."""
+    """Read a size in bytes. No file is larger than a 64-bit number can say, so a greater size means the same."""
     return min(int(_quantity(value, _BYTES, '"500 MB" or "20 GB"')), LARGEST_SIZE)
 
 
 def _within_limits(patterns: object) -> object:
-    """It runs before any of them is compiled."""
+    """Check the limits of a list of patterns, before any of them is compiled."""
     if isinstance(patterns, list):
         ignore_patterns.check_limits([each if isinstance(each, str) else "" for each in patterns])
     return patterns
@@ -81,7 +81,7 @@ def _pattern(pattern: str) -> str:
 
 
 def _url(text: str) -> str:
-    """An empty one switches off what an earlier file set."""
+    """Check an HTTP address. An empty one switches off what an earlier file set."""
     text = text.strip()
     if text and not re.fullmatch(r"(?i)https?://[^\s/@]+(/[!-~]*)?", text):
         raise ValueError("it must be an http:// or https:// address in ASCII, with no spaces, user name or password")
@@ -89,7 +89,7 @@ def _url(text: str) -> str:
 
 
 def _bucket_url(text: str) -> str:
-    """An empty one switches off what an earlier file set."""
+    """Check a bucket's address. An empty one switches off what an earlier file set."""
     found = re.fullmatch(r"(?i:s3)://([\w.-]{3,255}(?:/[^\s?#]*)?)", text := text.strip(), re.ASCII)
     if text and not found:
         raise ValueError('it must name a bucket, such as "s3://bucket/prefix", with no spaces, user name or password')
@@ -97,7 +97,7 @@ def _bucket_url(text: str) -> str:
 
 
 def or_word(word: str) -> WrapValidator:
-    """The word stands for None."""
+    """Let a word, such as "never", stand for None."""
 
     def validate(value: object, otherwise: Callable[[object], object]) -> object:
         try:

@@ -1,4 +1,4 @@
-"""What a workspace's own file may take away from a rollback, since a cloned repository or an agent can write it."""
+"""Limits what a workspace's own policy file may leave unprotected, since a repository or an agent can write it."""
 
 from dataclasses import replace
 
@@ -13,14 +13,20 @@ _UNLIKE_NAMES = ("q", "Zx7_w-k", "0j.vq", "notes of May.Yk3")
 
 
 def leaves_out_everything(patterns: list[str]) -> bool:
-    """An exception that stands before such patterns is overruled by them, so it does not count."""
+    """Whether the patterns ignore every file.
+
+    An exception that stands before such patterns is overruled by them, so it does not count.
+    """
     start = max((index + 1 for index, pattern in enumerate(patterns) if pattern.startswith("!")), default=0)
     spec = compile_patterns(patterns[start:])
     return all(spec.match_file(name) for name in _UNLIKE_NAMES)
 
 
 def protecting_policy_file(settings: WorkspaceSettings) -> WorkspaceSettings:
-    """It is a pattern, and no rule of the scan: to a run that began without the file, that would look newly made."""
+    """Add an exception for the policy file, if the patterns would ignore it.
+
+    It is a pattern, and no rule of the scan: to a run that began without the file, that would look newly made.
+    """
     if not (settings.ignore and compile_patterns(settings.ignore).match_file(POLICY_FILE)):
         return settings
     return replace(settings, ignore=[*settings.ignore, f"!/{POLICY_FILE}"])

@@ -1,1 +1,14 @@
-"""The rules of a run: what each request and each report does to its state."""
+"""The rules of a run: what each request and each report does to its state. Only `transitions` sets `RunState.state`.
+
+To add a signal, such as `recovery.approve`:
+
+1. Add its command to `Command` in `contract/names.py`. Every run then takes it as a signal and as an update.
+2. If it has fields, add them to `Request` and list them in `_OWN_FIELDS`, in `contract/model/requests.py`.
+3. Write its `check`, `begin` and, if it gives an order, `end` functions here. `interventions.py` has examples.
+4. Add those to `_RULES` in `contract/run.py`.
+5. If it changes the state, add a transition to `transitions.py`, and run `docs/state_diagram.py`.
+6. To have it listed among a run's requests, add it to `contract/model/request_log.py`.
+
+A new order goes in `contract/model/orders.py` and in `revival.py`'s table, and each host has to carry it out.
+People send a request through `Operator`, in `control/client/operator.py`.
+"""

@@ -1,4 +1,4 @@
-"""Keeping a long run's state small: all but a tail is handed to the host, and referred to."""
+"""Keeps a long run's state small: all but a tail is handed to the host to archive, and only referred to."""
 
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -15,14 +15,17 @@ M = TypeVar("M", bound=Model)
 TAIL = 200
 SEGMENT_SIZE = 500
 SMALLEST_SEGMENT = 100
-"""With less, sealing would never catch up with an agent that keeps working."""
+"""With less, archiving would never catch up with an agent that keeps working."""
 SEGMENT_BYTES = 600_000
 OPEN_KEPT = 50
 EVENTS_PER_HISTORY = 1000
 
 
 def next_archive(run: RunState, stays: Callable[[Action], bool] = lambda action: False) -> Archive | None:
-    """The oldest part of what lies before the tail. Events go apart, because no revert needs them."""
+    """Choose what to archive next: the oldest part of what lies before the tail.
+
+    Events go apart, because no revert needs them.
+    """
     journal = run.journal
     # The status must always show that something is stuck since a checkpoint, also once it has been handed back.
     stuck = [action for action in journal.actions if action.status == "stuck"]
@@ -38,9 +41,10 @@ def next_archive(run: RunState, stays: Callable[[Action], bool] = lambda action:
 
 
 def next_archive_of_release_2(run: RunState) -> Archive | None:
-    """As release 0.2 sealed, for the replay of its histories."""
+    """Choose what to archive as release 0.2 did, for the replay of its histories."""
     settled = (action for action in run.journal.actions[:-TAIL] if not action.open and _is_settled(run, action))
-    actions, checkpoints = list(settled)[:SEGMENT_SIZE], _unpinned(run)[:SEGMENT_SIZE]
+    actions = list(settled)[:SEGMENT_SIZE]
+    checkpoints = _unpinned(run)[:SEGMENT_SIZE]
     if actions or checkpoints:
         return Archive(actions=actions, checkpoints=checkpoints)
     events = run.events[:-TAIL][:SEGMENT_SIZE]
@@ -59,8 +63,9 @@ def _unpinned(run: RunState) -> list[Checkpoint]:
 
 
 def _first(entries: Iterable[M]) -> list[M]:
-    """As many as fit in a segment."""
-    taken, size = [], 0
+    """The first entries, as many as fit in a segment."""
+    taken = []
+    size = 0
     for entry in islice(entries, SEGMENT_SIZE):
         taken.append(entry)
         if (size := size + len(entry.model_dump_json())) > SEGMENT_BYTES:

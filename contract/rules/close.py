@@ -1,4 +1,4 @@
-"""Cancel and close."""
+"""The rules of cancel and close, and of the undo window."""
 
 from datetime import datetime, timedelta
 
@@ -11,15 +11,15 @@ from takeback.contract.model.state import ActiveRequest, ParsedRequest, RunState
 from takeback.contract.rules.agent import relaunch, reports
 
 
-def check_cancel(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
-    gives_up_on_failure = run.failure is not None and (not run.failure.cancelled or ask.request.rollback)
+def check_cancel(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
+    gives_up_on_failure = run.failure is not None and (not run.failure.cancelled or parsed.request.rollback)
     if run.agent_live or run.leftovers or gives_up_on_failure:
         return None
     return Refusal(code="not_running", reason="Nothing is running, so there is nothing to cancel.")
 
 
-def begin_cancel(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
-    run.start_work(ask, at)
+def begin_cancel(run: RunState, parsed: ParsedRequest, precheck: Precheck, at: str) -> Order:
+    run.start_work(parsed, at)
     return Stop()
 
 
@@ -35,23 +35,24 @@ def end_cancel(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> R
     return None
 
 
-def check_close(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
-    reverting = run.work is not None and run.work.is_revert
-    if run.agent_live and not (reverting or run.closing or run.is_away):
+def check_close(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
+    may_stop_agent = run.is_reverting or run.closing or run.is_away
+    if run.agent_live and not may_stop_agent:
         return Refusal(code="agent_live", reason=f"The agent is {run.agent}. Cancel it first.")
     return None
 
 
-def request_close(run: RunState, ask: ParsedRequest, at: str) -> str | None:
-    """A close waits for the revert in progress, which nothing may cut short."""
+def request_close(run: RunState, parsed: ParsedRequest, at: str) -> str | None:
+    """Note that the run is to close. It waits for the revert in progress, which nothing may cut short."""
     if run.closing is None:
         run.closing = ActiveRequest(
-            command="close", request=ask.request, actor=ask.actor, event_id=run.announce(at, ask)
+            command="close", request=parsed.request, actor=parsed.actor, event_id=run.announce(at, parsed)
         )
     return run.closing.event_id
 
 
 def pursue_close(run: RunState, at: str) -> Order | None:
+    """Take the next step of a close that was asked for: stop the agent, or close once nothing is held back."""
     closing = run.closing
     if closing is None or run.closed or run.work:
         return None
@@ -87,7 +88,8 @@ def _close(run: RunState, work: ActiveRequest, at: str) -> None:
 
 def window_ends(run: RunState) -> datetime | None:
     """When the right to undo ends, unless something holds the window open."""
-    if run.closing or run.work or run.follow_up or run.agent_live or run.needs_person or run.outbox:
+    is_active = run.has_pending_request or run.agent_live or run.outbox
+    if is_active or run.needs_person:
         return None
     if run.failure and not (run.over or run.failure_is_settled):
         return None

@@ -11,7 +11,7 @@ TAKES_NO_RESULT = Refusal(
 
 
 def has_failed(run: RunState) -> bool:
-    """A failure is open, or the run was handed back as failed. What a person has cancelled has not failed."""
+    """Whether a failure is open, or the run was handed back as failed. What a person has cancelled has not failed."""
     if run.failure:
         return not is_cancellation(run.failure)
     if run.work and run.work.completes:  # A list may see it only now, since the hand-back's end changes no state.
@@ -34,10 +34,10 @@ def was_cancelled(run: RunState) -> bool:
     return any(event.type == names.CANCELLED for event in run.events)
 
 
-def hands_back_failed_workflow(run: RunState, ask: ParsedRequest) -> bool:
+def hands_back_failed_workflow(run: RunState, parsed: ParsedRequest) -> bool:
     """Whether it asks that a workflow go on, or count as finished, which Temporal has on record as failed."""
-    return ask.command == "hand_back" and run.over and run.failure is not None and not ask.request.raise_
+    return parsed.command == "hand_back" and run.over and run.failure is not None and not parsed.request.raise_
 
 
-def as_failed(ask: ParsedRequest) -> ParsedRequest:
-    return ask.model_copy(update={"request": ask.request.model_copy(update={"raise_": True})})
+def as_failed(parsed: ParsedRequest) -> ParsedRequest:
+    return parsed.model_copy(update={"request": parsed.request.model_copy(update={"raise_": True})})

@@ -1,4 +1,4 @@
-"""Retry, takeover, hand-back, resume and checkpoints."""
+"""The rules of retry, takeover, hand-back, resume and checkpoint."""
 
 import json
 
@@ -17,7 +17,7 @@ _NOT_TAKEN_OVER = Refusal(code="not_taken_over", reason="The run is not taken ov
 _OVER = Refusal(code="workflow_ended", reason="The workflow has ended, so it cannot go on. Start a new one.")
 
 
-def check_retry(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
+def check_retry(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
     if run.over:
         return _OVER
     if run.state == "taken-over":
@@ -26,38 +26,38 @@ def check_retry(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusa
         return Refusal(code="in_progress", reason="A retry is already running.")
     if run.failure is None:
         return Refusal(code="no_failure", reason="Nothing has failed, so there is nothing to retry.")
-    if ask.request.fresh and (run.agent_live or not run.care.resumes):
+    would_resume = run.care.resumes and not run.agent_live
+    if parsed.request.fresh and not would_resume:
         return Refusal(
             code="no_conversation", reason="A retry of this run resumes no conversation, so it needs no new one."
         )
-    if ask.request.force and not (ask.request.reason or "").strip():
+    if parsed.request.force and not (parsed.request.reason or "").strip():
         return Refusal(code="reason_required", reason="A forced retry needs a reason.")
-    if not ask.request.force:
+    if not parsed.request.force:
         override = "Force it, with a reason, or take over."
         if run.failure.retry != "safe":
             reason = f"A retry is unsafe: running it again could repeat a side effect. {override}"
             return Refusal(code="unsafe", reason=reason)
         # A conversation that its provider rejects uses up every retry, so a fresh one gets a try of its own.
-        if run.attempts >= run.setup.recovery.max_retries + ask.request.fresh:
+        if run.attempts >= run.setup.recovery.max_retries + parsed.request.fresh:
             reason = f"No retries are left: the limit is {run.setup.recovery.max_retries}. {override}"
             return Refusal(code="retries_exhausted", reason=reason)
-    return findings.blocker
+    return precheck.blocker
 
 
 def can_retry_fresh(run: RunState) -> bool:
     """Whether a retry would resume a conversation, and could start a new one instead."""
-    is_free = not (run.closed or run.closing or run.work)
-    ask = ParsedRequest(command="retry", request=Request(fresh=True))
-    return is_free and run.care.to_resume is not None and check_retry(run, ask, Precheck()) is None
+    parsed = ParsedRequest(command="retry", request=Request(fresh=True))
+    return run.takes_requests and run.care.to_resume is not None and check_retry(run, parsed, Precheck()) is None
 
 
-def begin_retry(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
+def begin_retry(run: RunState, parsed: ParsedRequest, precheck: Precheck, at: str) -> Order:
     assert run.failure
-    run.start_work(ask, at).event_id = transitions.retry(run, ask, at)
+    run.start_work(parsed, at).event_id = transitions.retry(run, parsed, at)
     if run.agent_live:
         run.agent = "running"
         return RetryStep(launch=run.launch, step=run.failure.step)
-    if ask.request.fresh:
+    if parsed.request.fresh:
         run.care.conversation = run.care.earlier = None
     relaunch.start_afresh(run, at)
     plan = relaunch.count_launch(run)
@@ -72,15 +72,15 @@ def end_retry(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> No
         transitions.settle_retry(run, run.failure.model_copy(update=update), at)
 
 
-def check_takeover(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
+def check_takeover(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
     if run.state == "taken-over":
         return Refusal(code="taken_over", reason="The run is already taken over.")
     return None
 
 
-def begin_takeover(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
+def begin_takeover(run: RunState, parsed: ParsedRequest, precheck: Precheck, at: str) -> Order:
     # The state changes only once the hold is in place, so `taken-over` always means that it is.
-    run.start_work(ask, at)
+    run.start_work(parsed, at)
     return Hold(purpose="takeover")
 
 
@@ -98,42 +98,46 @@ def end_takeover(run: RunState, work: ActiveRequest, answer: Answer, at: str) ->
     return None
 
 
-def check_handle(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
+def check_handle(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
     if run.state != "taken-over":
         return _NOT_TAKEN_OVER
     items = run.open_items
     if not items:
         return Refusal(code="unknown_item", reason="No item is open.")
-    if ask.request.id and ask.request.id not in items:
-        return Refusal(code="unknown_item", reason=f"{ask.request.id} is not open. Open: {some(items, 8)}.")
+    if parsed.request.id and parsed.request.id not in items:
+        return Refusal(code="unknown_item", reason=f"{parsed.request.id} is not open. Open: {some(items, 8)}.")
     return None
 
 
-def begin_handle(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> None:
-    transitions.handle(run, ask.request.id, ask.request.handled)
+def begin_handle(run: RunState, parsed: ParsedRequest, precheck: Precheck, at: str) -> None:
+    transitions.handle(run, parsed.request.id, parsed.request.handled)
 
 
-def check_hand_back(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
+def check_hand_back(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
     if run.state != "taken-over":
         return _NOT_TAKEN_OVER
     unhandled = [item for item in run.open_items if item not in run.handled]
     if unhandled:
         return Refusal(code="items_open", reason=f"Not handled yet: {some(unhandled, 8)}.")
-    goes_on = _goes_on_talking(run, ask) or (run.agent == "held" and not run.failure)
-    return findings.blocker if goes_on else None
+    goes_on = _goes_on_talking(run, parsed) or (run.agent == "held" and not run.failure)
+    return precheck.blocker if goes_on else None
 
 
-def _goes_on_talking(run: RunState, ask: ParsedRequest) -> bool:
-    """An agent with a conversation is told what the person did, and takes its work up from there."""
-    return run.care.resumes and run.agent != "finished" and not (run.failure and ask.request.raise_)
+def _goes_on_talking(run: RunState, parsed: ParsedRequest) -> bool:
+    """Whether a hand-back resumes the agent's conversation, in which it is told what the person did."""
+    is_handed_back_as_failed = run.failure is not None and parsed.request.raise_
+    return run.care.resumes and run.agent != "finished" and not is_handed_back_as_failed
 
 
-def begin_hand_back(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
-    work = run.start_work(ask, at)
-    work.event_id = transitions.hand_back(run, ask, at)
-    talks = _goes_on_talking(run, ask)
-    run.care.note(_takeover_in_words(run, ask))
-    failure, run.failure, run.attempts, run.handled = run.failure, None, 0, []
+def begin_hand_back(run: RunState, parsed: ParsedRequest, precheck: Precheck, at: str) -> Order:
+    work = run.start_work(parsed, at)
+    work.event_id = transitions.hand_back(run, parsed, at)
+    talks = _goes_on_talking(run, parsed)
+    run.care.note(_takeover_in_words(run, parsed))
+    failure = run.failure
+    run.failure = None
+    run.attempts = 0
+    run.handled = []
     run.journal.acknowledge()
     if run.setup.supervised and run.care.wait:
         run.care.tally.deadline = relaunch.deadline_from(run, at)
@@ -146,14 +150,14 @@ def begin_hand_back(run: RunState, ask: ParsedRequest, findings: Precheck, at: s
         # The person did the agent's whole job, so a retry of it that was frozen half way must not go on.
         work.completes = True
         return Stop() if run.agent_live else Resume()
-    return Resume(step=failure.step if failure else None, result=ask.request.result, raise_=ask.request.raise_)
+    return Resume(step=failure.step if failure else None, result=parsed.request.result, raise_=parsed.request.raise_)
 
 
-def _takeover_in_words(run: RunState, ask: ParsedRequest) -> str:
+def _takeover_in_words(run: RunState, parsed: ParsedRequest) -> str:
     stuck = [action.label for action in run.journal.actions if action.id in run.handled]
     handled = some([*([run.failure.message] if run.failure else []), *stuck], 10, "; ")
-    result = None if ask.request.result is None else clean(json.dumps(ask.request.result, default=str))
-    details = (("They have dealt with", handled), ("Their result", result), ("They say", ask.request.reason))
+    result = None if parsed.request.result is None else clean(json.dumps(parsed.request.result, default=str))
+    details = (("They have dealt with", handled), ("Their result", result), ("They say", parsed.request.reason))
     told = (f"{title}: {text}" for title, text in details if text)
     return " ".join(["A person took over, and has handed the work back.", *told])
 
@@ -166,29 +170,30 @@ def end_hand_back(run: RunState, work: ActiveRequest, answer: Answer, at: str) -
         run.emit(at, "human", names.COMPLETED, payload)
 
 
-def check_resume(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
+def check_resume(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
     if run.over:
         return _OVER
     if run.state == "taken-over":
         return _TAKEN_OVER
     if run.care.wait:
-        return None if ask.actor == "system" else findings.blocker
+        return None if parsed.actor == "system" else precheck.blocker
     if run.failure:
         return Refusal(code="failure_open", reason="A failure is open. Retry it, or take over and hand back.")
-    if run.agent not in ("held", "stopped") and not (run.agent == "finished" and run.care.messages):
+    has_more_to_send = run.agent == "finished" and run.care.messages
+    if run.agent not in ("held", "stopped") and not has_more_to_send:
         return Refusal(code="not_held", reason=f"The agent is {run.agent}, not held or stopped.")
     if run.agent == "stopped" and not run.may_repeat:
         reason = "Running the command again could repeat a side effect, and it was not started with --retry-safe."
         return Refusal(code="unsafe", reason=reason)
-    return findings.blocker
+    return precheck.blocker
 
 
-def begin_resume(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order | None:
-    if findings.blocker:
-        if failure := relaunch.wait_for_workspace(run, findings.blocker, at):
+def begin_resume(run: RunState, parsed: ParsedRequest, precheck: Precheck, at: str) -> Order | None:
+    if precheck.blocker:
+        if failure := relaunch.wait_for_workspace(run, precheck.blocker, at):
             reports.failed(run, failure, at)
         return None
-    run.start_work(ask, at).event_id = run.announce(at, ask)
+    run.start_work(parsed, at).event_id = run.announce(at, parsed)
     if run.agent == "held":
         return Resume()
     if run.agent == "finished":
@@ -218,17 +223,18 @@ def _confirm_resume(run: RunState, work: ActiveRequest, answer: Answer, at: str)
     if problem is not None and run.setup.attached:
         run.notice("The hand-back could not be stored, so no edit is recorded until the next `takeback checkpoint`.")
     if problem is not None and run.agent == "starting":
-        run.agent, run.care.wait = "stopped", None
+        run.agent = "stopped"
+        run.care.wait = None
         reports.failed(run, RunFailure(message=problem, retry="safe", phase="resume", cause="startup"), at)
 
 
-def check_checkpoint(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
+def check_checkpoint(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
     return _TAKEN_OVER if run.state == "taken-over" else None
 
 
-def begin_checkpoint(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order:
-    event_id = run.start_work(ask, at).event_id = run.announce(at, ask)
-    return SetCheckpoint(label=ask.request.label, request=event_id)
+def begin_checkpoint(run: RunState, parsed: ParsedRequest, precheck: Precheck, at: str) -> Order:
+    event_id = run.start_work(parsed, at).event_id = run.announce(at, parsed)
+    return SetCheckpoint(label=parsed.request.label, request=event_id)
 
 
 def end_checkpoint(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> None:

@@ -11,7 +11,10 @@ _AT_ONCE = datetime.fromtimestamp(0, UTC)
 
 
 def next_due(run: RunState) -> tuple[datetime, str] | None:
-    """Nothing leaves while a person is reverting or has taken over. Closing ends the right to undo, and so the wait."""
+    """The held effect that may leave first, and when.
+
+    Nothing leaves while a person is reverting or has taken over. Closing ends the right to undo, and so the wait.
+    """
     if not run.outbox or run.work or run.is_away:
         return None
     if run.closing:
@@ -22,26 +25,31 @@ def next_due(run: RunState) -> tuple[datetime, str] | None:
 
 
 def postpone(run: RunState, at: str) -> None:
-    """The run has been away, and what has woken it may be a person who is about to undo."""
+    """Delay what is due by a grace period.
+
+    The run has been away, and what has woken it may be a person who is about to undo.
+    """
     soonest = later(at, GRACE)
     run.outbox = {id: soonest if is_due(due, soonest) else due for id, due in run.outbox.items()}
 
 
-def delivered(run: RunState, news: Delivered, at: str) -> None:
-    action = run.journal.find(news.id)
-    if run.outbox.pop(news.id, None) is None or action is None:
+def delivered(run: RunState, report: Delivered, at: str) -> None:
+    action = run.journal.find(report.id)
+    if run.outbox.pop(report.id, None) is None or action is None:
         return
-    problem = news.problem
-    if news.again and run.closing:
+    problem = report.problem
+    if report.again and run.closing:
         problem = "It could not be delivered before the run closed, and never will be. `takeback status` says why."
-    elif news.again:
-        run.outbox[news.id] = news.again
+    elif report.again:
+        run.outbox[report.id] = report.again
         if problem is None:
             return
-    if action.effect and news.summary:
-        action.effect = action.effect.model_copy(update={"summary": news.summary})
-    payload = {"actionId": action.id, "ok": problem is None, "problem": problem, "summary": news.summary}
+    if action.effect and report.summary:
+        action.effect = action.effect.model_copy(update={"summary": report.summary})
+    payload = {"actionId": action.id, "ok": problem is None, "problem": problem, "summary": report.summary}
     event_id = run.progress(at, "system", "delivery", payload)
     if problem and action.status != "reverting":
-        action.status, action.problem, action.acknowledged = "stuck", problem, False
+        action.status = "stuck"
+        action.problem = problem
+        action.acknowledged = False
         run.untold = event_id

@@ -44,11 +44,13 @@ def failure_id(run: RunState) -> str | None:
 
 def open_question(run: RunState) -> OpenQuestion | None:
     """What a message would answer now. A question outlasts a cancel or a revert, until the agent is started again."""
-    care = run.care
-    is_unanswered = care.asked and not care.sends_message and not run.has_process
+    agent_state = run.care
+    is_unanswered = agent_state.asked and not agent_state.sends_message and not run.has_process
     if run.closed or not (run.waits_for_person or is_unanswered):
         return None
-    return care.question or OpenQuestion(id=_UNKNOWN_QUESTION, text=care.wait.message if care.wait else "")
+    return agent_state.question or OpenQuestion(
+        id=_UNKNOWN_QUESTION, text=agent_state.wait.message if agent_state.wait else ""
+    )
 
 
 def refusal(run: RunState, request: Request) -> Refusal | None:

@@ -1,4 +1,4 @@
-"""Carrying a run on in a new workflow, after Temporal has terminated or lost its own."""
+"""Carries a run on in a new workflow, after Temporal has terminated or lost its own."""
 
 from typing import Self
 
@@ -41,8 +41,8 @@ class SavedRun(Model):
     @classmethod
     def of(cls, state: RunState, order: Order | None) -> Self:
         if state.closed:  # What people wrote to its agent is never sent now, and may be confidential.
-            care = state.care.model_copy(update={"messages": [], "notes": []})
-            return cls(state=state.model_copy(update={"care": care}))
+            agent_state = state.care.model_copy(update={"messages": [], "notes": []})
+            return cls(state=state.model_copy(update={"care": agent_state}))
         if order is None:
             return cls(state=state)
         return cls(state=state, order_type=_STORED_NAMES[type(order)], order_fields=order.wire())

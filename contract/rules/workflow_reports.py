@@ -29,14 +29,22 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
             run.agent = entry.status
         case Restarted():
             action = run.journal.get(entry.id)
-            action.outcome, action.started_at, action.ended_at, action.empty = "running", at, None, entry.empty
-            action.status, action.problem, action.acknowledged = "done", None, False
+            action.outcome = "running"
+            action.started_at = at
+            action.ended_at = None
+            action.empty = entry.empty
+            action.status = "done"
+            action.problem = None
+            action.acknowledged = False
             run.outbox.pop(action.id, None)  # Until it has ended again.
         case Affected():
             action = run.journal.get(entry.id)
-            action.effect, action.reversible, action.kind = entry.effect, entry.reversible, entry.kind
+            action.effect = entry.effect
+            action.reversible = entry.reversible
+            action.kind = entry.kind
             action.empty = False
-            if entry.effect.due and action.outcome != "running" and action.status == "done":
+            has_ended_in_effect = action.outcome != "running" and action.status == "done"
+            if entry.effect.due and has_ended_in_effect:
                 run.outbox[action.id] = entry.effect.due
         case Superseded():
             transitions.settle_retry(run, entry.failure, at)
@@ -46,13 +54,15 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
             _reused(run, entry, at)
         case Released():
             action = run.journal.get(entry.id)
-            action.status, action.problem = "stuck" if entry.problem else "reverted", entry.problem
+            action.status = "stuck" if entry.problem else "reverted"
+            action.problem = entry.problem
             run.journal.get(entry.by).undoes = action.id
             payload = {"actionId": action.id, "ok": entry.problem is None, "problem": entry.problem}
             run.progress(at, "agent", "compensation", payload)
         case EndedLate():
             action = run.journal.get(entry.id)
-            action.status, action.acknowledged = "stuck", False
+            action.status = "stuck"
+            action.acknowledged = False
             action.problem = "It ended after its compensation, so its effect may be in place."
             run.progress(at, "agent", "late", {"actionId": action.id})
         case Interrupted():
@@ -63,10 +73,11 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
 
 
 def cut_off(run: RunState, how: str, at: str) -> None:
-    """The workflow was terminated or timed out, perhaps in the middle of an order."""
+    """End what was under way when the workflow was terminated or timed out, perhaps in the middle of an order."""
     for action in run.journal.actions:
         if action.status == "reverting":
-            action.status, action.problem = "stuck", "Its compensation was cut off."
+            action.status = "stuck"
+            action.problem = "Its compensation was cut off."
     if run.work and run.work.is_revert:
         transitions.abandon_revert(run, run.work)
     run.work = run.follow_up = run.closing = None
@@ -81,7 +92,9 @@ def _withdrawn(run: RunState, entry: Withdrawn, at: str) -> None:
     if run.failure is None or run.failure.step != entry.step:
         return
     transitions.interrupt_retry(run, "the workflow", at)
-    action_id, run.failure, run.attempts = run.failure.action_id, None, 0
+    action_id = run.failure.action_id
+    run.failure = None
+    run.attempts = 0
     run.handled = [item for item in run.handled if item != names.FAILURE_ITEM]
     transitions.withdraw_failure(run)
     run.progress(at, "system", "withdrawal", {"actionId": action_id, "reason": entry.reason})
@@ -90,7 +103,9 @@ def _withdrawn(run: RunState, entry: Withdrawn, at: str) -> None:
 def _reused(run: RunState, entry: Reused, at: str) -> None:
     action = run.journal.get(entry.id)
     if not action.reversible:  # It was stuck only because a rollback wanted it gone.
-        action.status, action.problem, action.acknowledged = "done", None, False
+        action.status = "done"
+        action.problem = None
+        action.acknowledged = False
     # It now builds on the steps that were done again, so it must be compensated before them.
     run.journal.make_newest([action.id])
     run.progress(at, "system", "reuse", {"actionId": action.id, "label": action.label})

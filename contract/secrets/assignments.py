@@ -73,7 +73,10 @@ def assigned_values(text: str) -> Iterator[Span]:
 
 
 class _Search:
-    """It remembers how far each kind of reading has come, so that names within a value do not read it again."""
+    """One search of a text.
+
+    It remembers how far each kind of reading has come, so that names within a value do not read it again.
+    """
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -83,7 +86,8 @@ class _Search:
     def spans(self) -> Iterator[Span]:
         text = self._text
         for found in compiled(_NAME).finditer(text):
-            name, start = found[0], found.start()
+            name = found[0]
+            start = found.start()
             if start < self._covered or len(name) > 100:
                 continue
             if name.lower() in ("key", "keys") and compiled(_FIRST_WORD_OF_A_KEY).search(
@@ -129,7 +133,7 @@ class _Search:
         return list(spans)
 
     def _statement(self, start: int, form: str, takes_any: bool) -> list[Span]:
-        """Without `takes_any`, only the strings that look like a key."""
+        """Find the strings of a statement. Without `takes_any`, only those that look like a key."""
         text = self._text
         if start < self._statement_ends[takes_any]:
             return []
@@ -229,7 +233,10 @@ def _looks_random(value: str) -> bool:
 
 
 def _looks_like_a_key(value: str) -> bool:
-    """Most things that are just called `key` are those of a map or of an object in a bucket."""
+    """Whether a value looks like a secret key.
+
+    Most things that are just called `key` are those of a map or of an object in a bucket.
+    """
     return len(value) >= 16 and _looks_random(value) and not compiled(r"[/.(]").search(value)
 
 

@@ -36,11 +36,13 @@ def statement_values(
     The keys of a map are left out, and so are names that are looked up, as in `os.environ["NAME"]`.
     """
     spans: list[Span] = []
-    depth, limit = 0, start + _LONGEST_STATEMENT
+    depth = 0
+    limit = start + _LONGEST_STATEMENT
     for piece in compiled(_PIECE).finditer(text, start, limit):
         kind = piece.lastgroup
         depth += (kind == "opening") - (kind == "closing")
-        if depth < 0 or (depth == 0 and (kind == "end" or (kind == "space" and ends_at_space))):
+        is_end = kind == "end" or (kind == "space" and ends_at_space)
+        if depth < 0 or (depth == 0 and is_end):
             return spans, piece.start()
         is_value = kind == "literal" or (kind == "word" and is_data and depth > 0)
         if is_value and _is_value(piece[0]) and not _is_name(text, piece, depth):

@@ -100,7 +100,7 @@ def _is_given(value: str) -> bool:
 
 
 def _as_command_line(text: str) -> str:
-    """With spaces for the quotes and commas of a list such as `["redis-cli", "-a", "x"]`. Nothing moves."""
+    """Put spaces for the quotes and commas of a list such as `["redis-cli", "-a", "x"]`. Nothing moves."""
     return re.sub(_LISTED_WORD, lambda word: f" {word[2]}".ljust(len(word[0])), text)
 
 

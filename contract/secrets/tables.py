@@ -48,11 +48,15 @@ def _columns(text: str) -> Iterator[Span]:
     """The cells beneath a secret's name, for as long as the lines have as many cells as the heading."""
     position = 0
     while heading := compiled(_HEADING).search(text, position):
-        position, mark = heading.end(), heading[1]
+        position = heading.end()
+        mark = heading[1]
         names = heading[0].split(mark)
         is_code = mark != "|" and (heading[0][0].isspace() or not names[-1].strip())
         secret = [] if is_code else [index for index, name in enumerate(names) if _is_secret(name)]
-        if not secret or (mark == "|" and not _is_rule_at(text, position) and heading[0].lstrip("+- ")[0] == "|"):
+        if not secret:
+            continue
+        is_markdown_row = mark == "|" and not _is_rule_at(text, position) and heading[0].lstrip("+- ")[0] == "|"
+        if is_markdown_row:
             continue
         cell = compiled(rf"""(?:^|(?<=[{mark}]))[ ]*+("(?:[^"]|"")*+"|[^{mark}]*+)""")
         while row := compiled(r"\n([^\r\n]++)\r?").match(text, position):
@@ -74,7 +78,9 @@ def _inserted(text: str) -> Iterator[Span]:
     position = 0
     while insert := compiled(_INSERT).search(text, position):
         secret = {index for index, name in enumerate(insert[1].split(",")) if _is_secret(name)}
-        position, depth, column = insert.end(), 0, 0
+        position = insert.end()
+        depth = 0
+        column = 0
         for piece in compiled(_SQL_PIECE).finditer(text, position) if secret else ():
             word = piece[0]
             if depth <= 0 and word not in ("(", ","):
@@ -89,7 +95,8 @@ def _inserted(text: str) -> Iterator[Span]:
 def _kubernetes_data(text: str) -> Iterator[Span]:
     start = 0
     for document in text.split("\n---"):
-        position, end = start, start + len(document)
+        position = start
+        end = start + len(document)
         start = end + len("\n---")
         if not compiled(_SECRET_KIND).search(document):
             continue

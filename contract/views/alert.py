@@ -27,7 +27,7 @@ def _wait_for_person(status: Json) -> Json | None:
 
 
 def alert_of(status: Json, event_id: str) -> Json:
-    """`text` is the field that chat services' webhooks show."""
+    """Make the alert for a status. `text` is the field that chat services' webhooks show."""
     valid = [name for name in _WAYS_ON if name in status["can"] and (name != "rollback" or status["anythingInEffect"])]
     run = f"--run={shlex.quote(status['runId'])}"
     commands = [f"takeback {name} {run}{flag_naming(name, status)}" for name in valid]

@@ -8,7 +8,10 @@ MOST_LISTED = 10
 
 
 def on_close(run: RunState) -> Json:
-    """Of a closed run: what its close ended, and what it still holds and will never send."""
+    """What a close would end and send.
+
+    For a closed run, what it ended, and what is still held and will never be sent.
+    """
     journal = run.journal
     undoable = [action for action in journal.actions if _can_be_undone(action)]
     held = (journal.find(id) for id in list(run.outbox)[:MOST_LISTED])
@@ -26,7 +29,10 @@ def on_close(run: RunState) -> Json:
 
 
 def _can_be_undone(action: Action) -> bool:
-    """Mail is listed while it is held, and cannot be undone once it has left. A step may have done more than mail."""
+    """Whether a close ends the right to undo an action.
+
+    Mail is listed while it is held, and cannot be undone once it has left. A step may have done more than mail.
+    """
     is_mail = bool(action.effect and action.effect.due and not action.effect.kinds)
     return action.in_effect and action.reversible and not is_mail
 

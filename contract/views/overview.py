@@ -26,7 +26,8 @@ _position = attrgetter("position")
 
 
 def overview_of(run: Run, asked: Json) -> Json:
-    state, before = run.state, asked.get("before")
+    state = run.state
+    before = asked.get("before")
     timeline = timeline_page(run, before if isinstance(before, int) else None)
     return {
         "key": state.setup.key,
@@ -59,7 +60,8 @@ def for_operators(run: RunState) -> Json:
 
 def timeline_page(run: Run, before: int | None) -> Json:
     """The newest entries before a position, oldest first. The parts of a split action stay on one page."""
-    journal, choices = run.state.journal, RevertChoices(run)
+    journal = run.state.journal
+    choices = RevertChoices(run)
     actions = journal.actions
     end = len(actions) if before is None else bisect_left(actions, before, key=_position)
     start = max(0, end - ENTRIES_PER_PAGE)
@@ -93,8 +95,8 @@ def _may_have_changes(run: RunState, floor: int) -> bool:
     if run.setup.attached or run.agent == "running":
         return True
     later = takewhile(lambda action: action.position >= floor, reversed(journal.actions))
-    is_sealed = any(segment.in_effect and segment.last_position >= floor for segment in journal.segments)
-    return is_sealed or any(action.in_effect for action in later)
+    is_archived = any(segment.in_effect and segment.last_position >= floor for segment in journal.segments)
+    return is_archived or any(action.in_effect for action in later)
 
 
 def _card(run: RunState) -> Json | None:
@@ -117,14 +119,14 @@ def _card(run: RunState) -> Json | None:
 
 
 def _failure_card(run: RunState, failure: RunFailure) -> Json:
-    opening = preconditions.opening_of(run, failure)
+    start = preconditions.opening_of(run, failure)
     action = run.journal.find(failure.action_id)
     return {
-        "at": opening.at,
+        "at": start.at,
         "kind": "failure",
-        "phase": opening.phase,
-        "cause": _cause(run, failure, opening),
-        "exitCode": opening.exit_code or run.exit_code,
+        "phase": start.phase,
+        "cause": _cause(run, failure, start),
+        "exitCode": start.exit_code or run.exit_code,
         "action": {"id": action.id, "label": action.label} if action else None,
         "details": failure.message,
         "handBack": _what_a_hand_back_settles(run, failure),
@@ -137,8 +139,8 @@ def _what_a_hand_back_settles(run: RunState, failure: RunFailure) -> str:
     return "agent" if run.care.resumes and run.agent != "finished" else "command"
 
 
-def _cause(run: RunState, failure: RunFailure, opening: FailureStart) -> str:
-    if failure.cause == "crash" and run.care.target is None and opening.phase == "working":
+def _cause(run: RunState, failure: RunFailure, start: FailureStart) -> str:
+    if failure.cause == "crash" and run.care.target is None and start.phase == "working":
         return "exit"  # A plain command that returns a status has not crashed.
     if failure.cause:
         return failure.cause
@@ -147,7 +149,7 @@ def _cause(run: RunState, failure: RunFailure, opening: FailureStart) -> str:
     if run.setup.in_workflow:
         # Only a termination and a timeout end a workflow with no error of its own.
         return "cancelled" if failed_outcome.is_cancellation(failure) else "workflow" if failure.error else "cut_off"
-    return "startup" if opening.phase == "startup" else "exit" if opening.exit_code or run.exit_code else "unknown"
+    return "startup" if start.phase == "startup" else "exit" if start.exit_code or run.exit_code else "unknown"
 
 
 def _plain_card(run: RunState, stuck: list[Action]) -> Json:
@@ -175,9 +177,9 @@ def _next_undo(run: RunState) -> Json | None:
 
 def _next_rollback(run: Run) -> Json | None:
     """Where a bare rollback goes, if it is valid."""
-    ask = ParsedRequest(command="rollback")
-    target = selection.target_of(run.state, ask)
-    return target.public() if _is_offered(run.state, target, run.refusal(ask)) else None
+    parsed = ParsedRequest(command="rollback")
+    target = selection.target_of(run.state, parsed)
+    return target.public() if _is_offered(run.state, target, run.refusal(parsed)) else None
 
 
 def _retry(run: RunState) -> Json:
@@ -185,9 +187,8 @@ def _retry(run: RunState) -> Json:
     forced = interventions.check_retry(
         run, ParsedRequest(command="retry", request=Request(force=True, reason="?")), Precheck()
     )
-    is_free = not (run.closed or run.closing or run.work)
     return {
         "left": max(0, run.setup.recovery.max_retries - run.attempts),
         "refusal": refusal and refusal.code,
-        "canForce": is_free and refusal is not None and forced is None,
+        "canForce": run.takes_requests and refusal is not None and forced is None,
     }

@@ -8,7 +8,7 @@ from takeback.contract.run import Run
 
 
 class RevertChoices:
-    """Each answer is the refusal that the request would get, or None.
+    """Gives the refusal that an undo or a rollback would get now, or None.
 
     Only the store knows whether a later action builds on an earlier one, so a preview may still say `depended_on`.
     """

@@ -58,11 +58,14 @@ class StuckAction(Model):
 
 
 class RevertResult(Written):
-    """Its own paths and refs are what all its actions came to, with each folder that came or went."""
+    """The whole result of a revert.
+
+    Its own paths and refs are what all its actions came to, with each folder that came or went.
+    """
 
     run_id: str
     event_id: str
-    """Of the request."""
+    """The id of the request's event."""
     command: Literal["undo", "rollback", "redo"]
     state: State
     forced: bool = False
@@ -97,7 +100,10 @@ class RevertResult(Written):
 
 
 def of_several(results: list[RevertResult]) -> RevertResult:
-    """One rollback across runs, newest first. It has the last one's ids and checkpoint, and everybody's lists."""
+    """Join the results of one rollback across runs, newest first.
+
+    It has the last one's ids and checkpoint, and everybody's lists.
+    """
     lists = ("git", "refs", "git_lines", "actions", "stays", "migrations_left", "notes", "moved_ids")
     joined: Json = {name: [item for result in results for item in getattr(result, name)] for name in lists}
     joined |= {name: sum(getattr(result, name) for result in results) for name in ("moved_count", "failed_count")}

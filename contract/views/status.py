@@ -1,4 +1,4 @@
-"""What the queries answer."""
+"""The answers to the status and events queries."""
 
 from takeback.contract import names
 from takeback.contract.json_type import Json
@@ -14,7 +14,9 @@ EVENTS_PER_PAGE = 500
 
 
 def status_of(run: Run, workflow_id: str, asked: object = None) -> Json:
-    state, setup, journal = run.state, run.state.setup, run.state.journal
+    state = run.state
+    setup = run.state.setup
+    journal = run.state.journal
     pending = state.work or state.follow_up or (None if state.closed else state.closing)
     window_ends = run.window_ends
     return {
@@ -88,15 +90,15 @@ def _conversation(state: RunState) -> Json:
 
 
 def _supervision(state: RunState) -> Json:
-    care = state.care
+    agent_state = state.care
     if state.setup.supervised is None:
         return {}
     return {
-        "wait": care.wait and care.wait.public(),
-        "restarts": care.tally.restarts,
-        "deadline": care.tally.deadline if state.agent_live else None,
-        "messages": [each.public() for each in care.messages],
-        "autoRun": care.auto_run,
+        "wait": agent_state.wait and agent_state.wait.public(),
+        "restarts": agent_state.tally.restarts,
+        "deadline": agent_state.tally.deadline if state.agent_live else None,
+        "messages": [each.public() for each in agent_state.messages],
+        "autoRun": agent_state.auto_run,
         "canRetryFresh": interventions.can_retry_fresh(state),
     }
 
@@ -104,10 +106,11 @@ def _supervision(state: RunState) -> Json:
 def events_page(state: RunState, query: object) -> list[Json]:
     """Retained events after `after`, which is an event's id or a number of the run's events to skip."""
     fields = query if isinstance(query, dict) else {}
-    after, limit = fields.get("after"), fields.get("limit")
+    after = fields.get("after")
+    limit = fields.get("limit")
     if isinstance(after, int):
-        sealed = state.run_events + state.recovery_events - len(state.events)
-        first = max(0, after - sealed)
+        archived = state.run_events + state.recovery_events - len(state.events)
+        first = max(0, after - archived)
     else:
         first = next((index + 1 for index, event in enumerate(state.events) if event.id == after), 0)
     size = min(limit, EVENTS_PER_PAGE) if isinstance(limit, int) and limit >= 0 else EVENTS_PER_PAGE

@@ -13,17 +13,21 @@ _OTHER_LOGINS = ("fallback_agent", "fallback_provider")
 
 
 def limited(run: RunState, message: str, reset_at: str | None, at: str) -> RunFailure | None:
-    """A reset that has passed says nothing about the next, so it is polled for."""
+    """Note that the target has reached a limit, and follow the chain.
+
+    A reset time that has passed says nothing about the next, so it is polled for.
+    """
     target = _spend(run, message, True, reset_at if reset_at and not is_due(reset_at, at) else None)
     run.progress(at, "agent", "limit", {**target.public(), "message": message, "resetAt": reset_at})
     return follow_chain(run, at)
 
 
 def unusable(run: RunState, failure: RunFailure, at: str) -> RunFailure | None:
-    care, tally = run.care, run.care.tally
+    """Note that the target cannot be used, and change to another. With none left, return the failure."""
+    agent_state, counters = run.care, run.care.tally
     target = _spend(run, failure.message, False, None)
     run.progress(at, "system", "unavailable", {**target.public(), "message": failure.message})
-    if any(each.limited for each in tally.spent):
+    if any(each.limited for each in counters.spent):
         return follow_chain(run, at)
     named = (each for step in run.supervised.chain if step.kind in _OTHER_LOGINS for each in _offered(run, step))
     # Unless the chain says so, the work never goes to another program, with other permissions.
@@ -31,81 +35,93 @@ def unusable(run: RunState, failure: RunFailure, at: str) -> RunFailure | None:
     if other := next((each for each in (*named, *alike) if not _is_spent(run, each, at)), None):
         _change_to(run, other, at)
         return None
-    care.target, care.takes_over = tally.spent[0].target, False
-    return failure.model_copy(update={"message": " ".join(dict.fromkeys(each.message for each in tally.spent))})
+    agent_state.target = counters.spent[0].target
+    agent_state.takes_over = False
+    return failure.model_copy(update={"message": " ".join(dict.fromkeys(each.message for each in counters.spent))})
 
 
 def is_on_trial(run: RunState) -> bool:
-    """The chain has chosen the target in place of a limited one, and no model has answered there yet."""
+    """Whether the chain has chosen the target in place of a limited one, and no model has answered there yet."""
     limited = [each.target for each in run.care.tally.spent if each.limited]
     return run.care.takes_over and bool(limited) and run.care.target not in limited
 
 
 def passed_over(run: RunState, message: str, at: str) -> RunFailure | None:
-    """A stand-in that does not work must not turn a limit into a failure."""
+    """Give up on a stand-in that does not work, and follow the chain. It must not turn a limit into a failure."""
     target = _spend(run, message, False, None)
-    run.care.tally.spent[-1].login_works, run.care.tally.last_crash = True, None
+    run.care.tally.spent[-1].login_works = True
+    run.care.tally.last_crash = None
     run.progress(at, "system", "unavailable", {**target.public(), "message": message})
     return follow_chain(run, at)
 
 
 def give_up_waiting(run: RunState, at: str) -> RunFailure | None:
-    run.care.tally.step, run.care.tally.step_ends = run.care.tally.step + 1, None
+    run.care.tally.step += 1
+    run.care.tally.step_ends = None
     return follow_chain(run, at)
 
 
 def follow_chain(run: RunState, at: str) -> RunFailure | None:
-    """A chain that runs out goes on waiting, because a limit alone fails no run."""
-    care, tally, chain = run.care, run.care.tally, run.supervised.chain
-    newest = next(each for each in reversed(tally.spent) if each.limited)
-    care.target, told = newest.target, f"{newest.target} has reached a limit: {newest.message}"
+    """Take the chain's next step that applies.
+
+    A chain that runs out goes on waiting, because a limit alone fails no run.
+    """
+    agent_state = run.care
+    counters = run.care.tally
+    chain = run.supervised.chain
+    newest = next(each for each in reversed(counters.spent) if each.limited)
+    agent_state.target = newest.target
+    told = f"{newest.target} has reached a limit: {newest.message}"
     while True:
-        step = chain[tally.step] if tally.step < len(chain) else FallbackStep()
+        step = chain[counters.step] if counters.step < len(chain) else FallbackStep()
         if step.kind == "fail":
-            care.wait, run.agent = None, "stopped"
+            agent_state.wait = None
+            run.agent = "stopped"
             safety: Safety = "safe" if run.may_repeat else "unsafe"
             return RunFailure(message=told, retry=safety, phase=relaunch.phase_of(run), cause="limit")
         if step.kind == "ask_user":
-            tally.step = min(tally.step + 1, len(chain) - 1)
+            counters.step = min(counters.step + 1, len(chain) - 1)
             relaunch.wait(run, Wait(reason="ask_user", message=told), at)
             return None
         if step.kind == "wait":
-            tally.step_ends = tally.step_ends or (later(at, step.max_wait) if step.max_wait else None)
-            if not (tally.step_ends and is_due(tally.step_ends, at)):
+            counters.step_ends = counters.step_ends or (later(at, step.max_wait) if step.max_wait else None)
+            if not (counters.step_ends and is_due(counters.step_ends, at)):
                 _wait(run, told, at)
                 return None
         elif other := next((each for each in _offered(run, step) if not _is_spent(run, each, at)), None):
             _change_to(run, other, at)
             return None
-        tally.step, tally.step_ends = tally.step + 1, None
+        counters.step += 1
+        counters.step_ends = None
 
 
 def _wait(run: RunState, told: str, at: str) -> None:
-    """For whichever limited target comes back first. Those with no reset time are polled in turn."""
-    tally, settings = run.care.tally, run.supervised.settings
-    poll = later(at, doubled(settings.limit_poll_base, tally.polls, settings.limit_poll_max))
-    limits = [each for each in tally.spent if each.limited]
+    """Wait for whichever limited target comes back first. Those with no reset time are polled in turn."""
+    counters, settings = run.care.tally, run.supervised.settings
+    poll = later(at, doubled(settings.limit_poll_base, counters.polls, settings.limit_poll_max))
+    limits = [each for each in counters.spent if each.limited]
     first = min(limits, key=lambda each: datetime.fromisoformat(each.until or poll))
-    tally.polls += first.until is None
+    counters.polls += first.until is None
     back = "" if first.target == run.care.target else f" {first.target} is tried next."
     wait = Wait(reason="limit", message=told + back, until=first.until or poll, target=first.target)
-    if tally.step_ends and not is_due(first.until or poll, tally.step_ends):
-        wait = Wait(reason="limit", message=told, until=tally.step_ends, gives_up=True)
+    if counters.step_ends and not is_due(first.until or poll, counters.step_ends):
+        wait = Wait(reason="limit", message=told, until=counters.step_ends, gives_up=True)
     relaunch.wait(run, wait, at)
 
 
 def _change_to(run: RunState, other: AgentTarget, at: str) -> None:
-    care = run.care
-    run.progress(at, "system", "fallback", {**other.public(), "from": str(care.target)})
-    care.target, care.takes_over = other, True
+    agent_state = run.care
+    run.progress(at, "system", "fallback", {**other.public(), "from": str(agent_state.target)})
+    agent_state.target = other
+    agent_state.takes_over = True
     relaunch.go_at_once(run, f"Changing to {other}.", at)
 
 
 def _spend(run: RunState, message: str, is_limit: bool, until: str | None) -> AgentTarget:
-    target, tally = run.care.target, run.care.tally
+    target, counters = run.care.target, run.care.tally
     assert target
-    others = [each for each in tally.spent if each.target != target]
-    tally.spent = [*others, UnavailableTarget(target=target, message=message, limited=is_limit, until=until)]
+    others = [each for each in counters.spent if each.target != target]
+    counters.spent = [*others, UnavailableTarget(target=target, message=message, limited=is_limit, until=until)]
     return target
 
 

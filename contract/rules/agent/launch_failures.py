@@ -19,15 +19,17 @@ Response = Callable[[RunState, LaunchTrouble, RunFailure, str], RunFailure | Non
 
 
 def respond(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
-    care, failure = run.care, failure.model_copy(update={"cause": trouble.kind})
-    if care.resumes:
+    agent_state = run.care
+    failure = failure.model_copy(update={"cause": trouble.kind})
+    if agent_state.resumes:
         failure = failure.model_copy(update={"retry": "safe"})
-    if care.prompted:
-        care.cause = _CAUSES.get(trouble.kind, care.cause)
+    if agent_state.prompted:
+        agent_state.cause = _CAUSES.get(trouble.kind, agent_state.cause)
     if trouble.kind not in ("crash", "hang"):
-        care.tally.last_crash = None
+        agent_state.tally.last_crash = None
     left = _RESPONSES[trouble.kind](run, trouble, failure, at)
-    if left and left.retry == "safe" and trouble.kind in ("crash", "hang", "startup") and fallback.is_on_trial(run):
+    stand_in_is_broken = trouble.kind in ("crash", "hang", "startup") and fallback.is_on_trial(run)
+    if left and left.retry == "safe" and stand_in_is_broken:
         return fallback.passed_over(run, left.message, at)
     return left
 
@@ -41,26 +43,28 @@ def _unusable(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: st
 
 
 def _context(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
-    care, tally = run.care, run.care.tally
-    care.conversation = care.earlier = None
-    if tally.context_resets >= run.supervised.settings.max_context_resets:
-        return _also(failure, f"It has had {count(tally.context_resets, 'fresh conversation')} (max_context_resets).")
-    tally.context_resets += 1
-    care.checkpoint = f"context reset {tally.context_resets}"
-    run.progress(at, "system", "context_reset", {"resets": tally.context_resets, "message": failure.message})
+    agent_state, counters = run.care, run.care.tally
+    agent_state.conversation = agent_state.earlier = None
+    if counters.context_resets >= run.supervised.settings.max_context_resets:
+        return _also(
+            failure, f"It has had {count(counters.context_resets, 'fresh conversation')} (max_context_resets)."
+        )
+    counters.context_resets += 1
+    agent_state.checkpoint = f"context reset {counters.context_resets}"
+    run.progress(at, "system", "context_reset", {"resets": counters.context_resets, "message": failure.message})
     relaunch.go_at_once(run, "Starting a fresh conversation.", at)
     return None
 
 
 def _crash(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
-    tally = run.care.tally
+    counters = run.care.tally
     if trouble.kind == "hang":
         run.progress(at, "system", "hang", {"message": failure.message, "evidence": trouble.evidence})
     crash = f"{run.exit_code} {_VARYING.sub('#', failure.message)}"
-    tally.identical_crashes = tally.identical_crashes + 1 if crash == tally.last_crash else 1
-    tally.last_crash = crash
-    if failure.retry == "safe" and tally.identical_crashes >= run.supervised.settings.max_identical_crashes:
-        return _also(failure, f"That was {count(tally.identical_crashes, 'time')} in a row (max_identical_crashes).")
+    counters.identical_crashes = counters.identical_crashes + 1 if crash == counters.last_crash else 1
+    counters.last_crash = crash
+    if failure.retry == "safe" and counters.identical_crashes >= run.supervised.settings.max_identical_crashes:
+        return _also(failure, f"That was {count(counters.identical_crashes, 'time')} in a row (max_identical_crashes).")
     return _restart(run, trouble, failure, at)
 
 
@@ -73,14 +77,14 @@ def _lost(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -
 
 
 def _restart(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
-    tally, settings = run.care.tally, run.supervised.settings
+    counters, settings = run.care.tally, run.supervised.settings
     if failure.retry != "safe":
         return failure
-    if tally.restarts >= settings.max_restarts:
-        return _also(failure, f"It has had {count(tally.restarts, 'restart')} (max_restarts).")
-    pause = doubled(settings.restart_backoff, tally.restarts, max(LONGEST_BACKOFF, settings.restart_backoff))
-    tally.restarts += 1
-    payload = {"cause": trouble.kind, "message": failure.message, "restarts": tally.restarts, "backoff": pause}
+    if counters.restarts >= settings.max_restarts:
+        return _also(failure, f"It has had {count(counters.restarts, 'restart')} (max_restarts).")
+    pause = doubled(settings.restart_backoff, counters.restarts, max(LONGEST_BACKOFF, settings.restart_backoff))
+    counters.restarts += 1
+    payload = {"cause": trouble.kind, "message": failure.message, "restarts": counters.restarts, "backoff": pause}
     run.progress(at, "system", "restart", payload)
     relaunch.wait(run, Wait(reason="restart", message=failure.message, until=later(at, pause)), at)
     return None
@@ -93,14 +97,18 @@ def _question(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: st
 
 
 def _gone(run: RunState, trouble: LaunchTrouble, failure: RunFailure, at: str) -> RunFailure | None:
-    """One with work in it is replaced only on a person's word, or if it cannot follow to another provider."""
-    care, lost = run.care, run.care.to_resume
-    if lost is None or care.target is None:
+    """Respond to a conversation that the agent no longer has.
+
+    One with work in it is replaced only on a person's word, or if it cannot follow to another provider.
+    """
+    agent_state, lost = run.care, run.care.to_resume
+    if lost is None or agent_state.target is None:
         return failure
-    if lost.replied and not lost.gone and lost.provider == care.target.provider:
+    is_worth_another_try = lost.replied and not lost.gone and lost.provider == agent_state.target.provider
+    if is_worth_another_try:
         lost.gone = True
         return _also(failure, "If it is still gone at a retry, a new one gets the task and a summary of progress.")
-    care.conversation = care.earlier = None
+    agent_state.conversation = agent_state.earlier = None
     run.progress(at, "system", "replacement", {"conversationId": lost.id, "message": failure.message})
     relaunch.go_at_once(run, "Starting a fresh conversation.", at)
     return None
@@ -131,4 +139,4 @@ _CAUSES: dict[names.TroubleKind, str] = {
     "lost": "the process was lost",
     "question": "a question was waiting for an answer",
 }
-"""As the agent is told."""
+"""Why the last launch ended, as the agent is told."""

@@ -17,20 +17,23 @@ def why_away(run: RunState) -> str:
     return f"The machine that has this run, {run.place.name}, is away. {run.whereabouts.away or ''}".strip()
 
 
-def refusal(run: RunState, ask: ParsedRequest) -> Refusal | None:
-    if not run.is_away or ask.command == "close":
+def refusal(run: RunState, parsed: ParsedRequest) -> Refusal | None:
+    if not run.is_away or parsed.command == "close":
         return None
     return Refusal(code=names.MACHINE_AWAY, reason=f"{why_away(run)} Bring its worker back, or close the run.")
 
 
-def went_away(run: RunState, news: MachineAway) -> None:
-    run.whereabouts.away = news.why
+def went_away(run: RunState, report: MachineAway) -> None:
+    run.whereabouts.away = report.why
 
 
 def escalate(run: RunState, at: str) -> None:
-    """No policy applies, since none could be carried out. A run that is taken over has its person already."""
-    here = run.whereabouts
-    if here.aside or not run.agent_live or run.state == "taken-over":
+    """Open a failure because the machine is away.
+
+    No policy applies, since none could be carried out. A run that is taken over has its person already.
+    """
+    availability = run.whereabouts
+    if availability.aside or not run.agent_live or run.state == "taken-over":
         return
     doubt = "The agent may still be working there. " if run.has_process else ""
     message = clean(f"{doubt}{why_away(run)}")
@@ -38,16 +41,19 @@ def escalate(run: RunState, at: str) -> None:
     transitions.lose_machine(run, failure, at)
 
 
-def arrived(run: RunState, news: MachineAnswered, at: str) -> None:
-    """What has really happened meanwhile follows from the log."""
-    here, was_away = run.whereabouts, run.is_away
+def arrived(run: RunState, report: MachineAnswered, at: str) -> None:
+    """Take the run up where it stood, now that a machine answers.
+
+    What has really happened meanwhile follows from the log.
+    """
+    availability, was_away = run.whereabouts, run.is_away
     transitions.regain_machine(run)
-    here.away = None
-    if run.place and news.place.epoch > run.place.epoch:
-        here.moved_to = news.place
+    availability.away = None
+    if run.place and report.place.epoch > run.place.epoch:
+        availability.moved_to = report.place
     if was_away:
-        here.unsettled = True
-        run.progress(at, "system", "machine_back", {"machine": news.place.name})
+        availability.unsettled = True
+        run.progress(at, "system", "machine_back", {"machine": report.place.name})
 
 
 def expected(run: RunState) -> Json:
@@ -57,7 +63,7 @@ def expected(run: RunState) -> Json:
 
 
 def relocated(run: RunState, entry: Relocated, at: str) -> None:
-    """An agent keeps its conversations on its own machine."""
+    """Note that the run has moved to another machine. Its conversations are lost: an agent keeps those locally."""
     run.care.conversation = run.care.earlier = None
     run.care.note("The work has moved to another machine. What a call that was cut off had changed may be missing.")
     run.leftovers = []

@@ -25,7 +25,7 @@ _NO_ANSWER = "Nobody has answered the question. Do nothing that needs an answer,
 
 
 def start_afresh(run: RunState, at: str) -> None:
-    """A person has set the agent going, so the policy's bounds count from here."""
+    """Reset the retry counters. A person has set the agent going, so the policy's bounds count from here."""
     run.care.tally = RetryCounters(deadline=deadline_from(run, at))
 
 
@@ -52,35 +52,40 @@ def go_at_once(run: RunState, why: str, at: str) -> None:
 
 
 def wait_for_workspace(run: RunState, blocker: Refusal, at: str) -> RunFailure | None:
-    """A waiting run holds no lock, so another may have come in. Any other obstacle is a failure."""
-    care = run.care
+    """Wait while another run has the workspace. Any other obstacle is a failure.
+
+    A waiting run holds no lock, so another may have come in.
+    """
+    agent_state = run.care
     if blocker.code != "workspace_busy":
-        care.wait, run.agent = None, "stopped"
+        agent_state.wait = None
+        run.agent = "stopped"
         return RunFailure(message=blocker.reason, retry="safe", phase="restore", cause="workspace")
-    pause = doubled(1, care.blocked, _LONGEST_WAIT_FOR_WORKSPACE)
-    care.blocked += 1
-    target = care.wait and care.wait.target
+    pause = doubled(1, agent_state.blocked, _LONGEST_WAIT_FOR_WORKSPACE)
+    agent_state.blocked += 1
+    target = agent_state.wait and agent_state.wait.target
     wait(run, Wait(reason="workspace", message=blocker.reason, until=later(at, pause), target=target), at)
     return None
 
 
 def suspend(run: RunState) -> None:
-    """A person has stepped in just as a wait ended."""
+    """Drop the resume that is due, because a person has stepped in just as a wait ended."""
     if run.follow_up and run.follow_up.command == "resume":
         run.follow_up = None
 
 
 def halt(run: RunState) -> None:
-    """After a revert or a cancel, nothing starts again by itself."""
+    """Keep the agent from starting again by itself, after a revert or a cancel."""
     suspend(run)
-    if run.care.wait or (run.agent == "finished" and run.care.has_next):
-        run.care.wait, run.agent = None, "stopped"
+    would_send_next = run.agent == "finished" and run.care.has_next
+    if run.care.wait or would_send_next:
+        run.care.wait = None
+        run.agent = "stopped"
 
 
 def wakes_at(run: RunState) -> datetime | None:
-    if run.work or run.follow_up or run.closing or run.state == "taken-over" or not run.agent_live:
-        return None
-    if run.is_away:
+    is_held_up = run.has_pending_request or run.is_away or run.state == "taken-over"
+    if is_held_up or not run.agent_live:
         return None
     moments = (run.care.wait and run.care.wait.until, run.care.tally.deadline)
     return min((datetime.fromisoformat(moment) for moment in moments if moment), default=None)
@@ -88,34 +93,44 @@ def wakes_at(run: RunState) -> datetime | None:
 
 def phase_of(run: RunState) -> Phase:
     """How far the newest launch has come."""
-    if run.care.prompted if run.care.target else run.dispatched:
+    has_begun_work = run.care.prompted if run.care.target else run.dispatched
+    if has_begun_work:
         return "working"
     return "resume" if run.care.to_resume else "startup"
 
 
 def count_launch(run: RunState) -> LaunchPlan | None:
-    """A plain command needs no plan."""
-    care = run.care
+    """Begin the next launch in the run's state, and return its plan. A plain command needs none."""
+    agent_state = run.care
     run.launch += 1
-    run.agent, run.exit_code, run.leftovers = "starting", None, []
-    if care.wait and care.wait.target:
-        care.target = care.wait.target
-    care.wait, care.blocked, care.launch_over, care.prompted = None, 0, False, False
-    if care.target is None:
+    run.agent = "starting"
+    run.exit_code = None
+    run.leftovers = []
+    if agent_state.wait and agent_state.wait.target:
+        agent_state.target = agent_state.wait.target
+    agent_state.wait = None
+    agent_state.blocked = 0
+    agent_state.launch_over = False
+    agent_state.prompted = False
+    if agent_state.target is None:
         return None
-    conversation = care.to_resume
+    conversation = agent_state.to_resume
     plan = LaunchPlan(
-        target=care.target,
-        takes_over=care.takes_over,
+        target=agent_state.target,
+        takes_over=agent_state.takes_over,
         conversation=conversation.id if conversation else None,
-        unanswered=care.unanswered,
-        cause=care.cause,
-        checkpoint=care.checkpoint,
-        notes=[*care.notes, *_cut_off(run), *([_NO_ANSWER] if care.asked and not care.sends_message else [])],
+        unanswered=agent_state.unanswered,
+        cause=agent_state.cause,
+        checkpoint=agent_state.checkpoint,
+        notes=[
+            *agent_state.notes,
+            *_cut_off(run),
+            *([_NO_ANSWER] if agent_state.asked and not agent_state.sends_message else []),
+        ],
         progress=[] if conversation else _progress(run),
     )
-    if care.sends_message:
-        _add_message(plan, care.messages[0])
+    if agent_state.sends_message:
+        _add_message(plan, agent_state.messages[0])
     return plan
 
 
@@ -151,36 +166,45 @@ def _progress(run: RunState) -> list[str]:
 
 
 def launched(run: RunState, entry: Launched, at: str) -> None:
-    care = run.care
-    care.prompted, care.asked = True, False
-    if care.target is None:
+    agent_state = run.care
+    agent_state.prompted = True
+    agent_state.asked = False
+    if agent_state.target is None:
         return
-    resumed = care.to_resume
-    care.unanswered = care.unanswered or care.sends_message or not run.dispatched
-    message_id = care.messages.pop(0).id if care.sends_message else None
-    care.sends_message, care.checkpoint, care.permissions = False, None, entry.permissions
+    resumed = agent_state.to_resume
+    agent_state.unanswered = agent_state.unanswered or agent_state.sends_message or not run.dispatched
+    message_id = agent_state.messages.pop(0).id if agent_state.sends_message else None
+    agent_state.sends_message = False
+    agent_state.checkpoint = None
+    agent_state.permissions = entry.permissions
     if resumed:
-        care.conversation, resumed.gone, resumed.provider = resumed, False, care.target.provider
+        agent_state.conversation = resumed
+        resumed.gone = False
+        resumed.provider = agent_state.target.provider
     else:
-        if care.conversation and care.conversation.replied:
-            care.earlier = care.conversation
-        care.conversation = None
+        if agent_state.conversation and agent_state.conversation.replied:
+            agent_state.earlier = agent_state.conversation
+        agent_state.conversation = None
         if entry.conversation:
-            care.conversation = AgentConversation(
-                agent=care.target.agent,
-                provider=care.target.provider,
+            agent_state.conversation = AgentConversation(
+                agent=agent_state.target.agent,
+                provider=agent_state.target.provider,
                 id=entry.conversation,
                 open_command=entry.open_command,
             )
-    payload = {"launch": run.launch, **care.target.public(), "conversationId": entry.conversation}
+    payload = {"launch": run.launch, **agent_state.target.public(), "conversationId": entry.conversation}
     run.progress(at, "system", "launch", {**payload, "resumed": bool(resumed), "messageId": message_id})
 
 
 def replied(run: RunState) -> None:
-    """A model has answered, so the limit is past, and the agent has heard what it was told."""
-    care, tally = run.care, run.care.tally
-    if care.conversation:
-        care.conversation.replied = True
-    care.earlier, care.unanswered, care.takes_over, care.cause, care.notes = None, False, False, None, []
-    tally.spent = [each for each in tally.spent if each.until and each.target != care.target]
-    tally.step, tally.step_ends, tally.polls = 0, None, 0
+    """Note that a model has answered, so the limit is past, and the agent has heard what it was told."""
+    agent_state, counters = run.care, run.care.tally
+    if agent_state.conversation:
+        agent_state.conversation.replied = True
+    agent_state.earlier = agent_state.cause = None
+    agent_state.unanswered = agent_state.takes_over = False
+    agent_state.notes = []
+    counters.spent = [each for each in counters.spent if each.until and each.target != agent_state.target]
+    counters.step = 0
+    counters.step_ends = None
+    counters.polls = 0

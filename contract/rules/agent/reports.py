@@ -41,7 +41,8 @@ def take(run: RunState, entry: Entry | MachineAway | MachineAnswered, at: str) -
         case Checkpointed():
             _checkpointed(run, entry, at)
         case Joined() if action := run.journal.find(entry.id):
-            action.label, action.conversations = entry.label, entry.conversations
+            action.label = entry.label
+            action.conversations = entry.conversations
         case Launched() if entry.launch == run.launch:
             _launched(run, entry, at)
         case Replied() if entry.launch == run.launch:
@@ -63,7 +64,7 @@ def take(run: RunState, entry: Entry | MachineAway | MachineAnswered, at: str) -
 
 
 def held(run: RunState, answer: Held) -> None:
-    # An agent that ended meanwhile has said so itself, and that is the later news.
+    # An agent that ended meanwhile has said so itself, and that is the later report.
     if run.agent_live and answer.agent:
         run.agent = answer.agent
 
@@ -77,13 +78,13 @@ def admit_failure(run: RunState, at: str, apply_policy: bool = True) -> None:
         _roll_back_by_policy(run)
 
 
-def record_cancel(run: RunState, ask: ParsedRequest, at: str) -> str:
-    """The agent has been stopped on a person's word."""
-    event_id = run.emit(at, ask.actor, names.CANCELLED, ask.request.signature())
+def record_cancel(run: RunState, parsed: ParsedRequest, at: str) -> str:
+    """Record that the agent has been stopped on request, and return the event's id."""
+    event_id = run.emit(at, parsed.actor, names.CANCELLED, parsed.request.signature())
     run.leftovers = []
     relaunch.halt(run)
-    if ask.actor == "system":
-        _stopped_by_policy(run, ask, at)
+    if parsed.actor == "system":
+        _stopped_by_policy(run, parsed, at)
         return event_id
     transitions.cancel_takeover(run)
     transitions.interrupt_retry(run, "a cancel", at)
@@ -98,11 +99,11 @@ def record_cancel(run: RunState, ask: ParsedRequest, at: str) -> str:
     return event_id
 
 
-def _stopped_by_policy(run: RunState, ask: ParsedRequest, at: str) -> None:
-    """Nobody knows of it yet, so it is a failure like any other."""
+def _stopped_by_policy(run: RunState, parsed: ParsedRequest, at: str) -> None:
+    """Open a failure for a run that the policy has stopped. Nobody knows of it yet, so it is one like any other."""
     if run.agent != "finished" and not run.waiting_failures:
         run.agent = "stopped"
-        failed(run, _cut_short(run, f"The run was stopped. {ask.request.reason}", "deadline"), at)
+        failed(run, _cut_short(run, f"The run was stopped. {parsed.request.reason}", "deadline"), at)
 
 
 def decline_restart(run: RunState, at: str) -> None:
@@ -148,12 +149,15 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
     action = run.journal.find(entry.id)
     if action is None or action.outcome != "running":
         return
-    action.outcome, action.ended_at = entry.outcome, entry.at or at
+    action.outcome = entry.outcome
+    action.ended_at = entry.at or at
     action.conversations = entry.conversations or action.conversations
     was_irreversible = action.effect and action.effect.irreversible
-    action.effect, action.empty = entry.effect, entry.empty
-    if entry.effect and (entry.effect.irreversible or was_irreversible) and entry.effect.kinds is None:
-        action.reversible = entry.effect.irreversible is None
+    action.effect = entry.effect
+    action.empty = entry.empty
+    if entry.effect and entry.effect.kinds is None:  # A step's journaled effects are reported as `Affected`.
+        may_have_changed = entry.effect.irreversible or was_irreversible
+        action.reversible = entry.effect.irreversible is None if may_have_changed else action.reversible
     if entry.effect and entry.effect.due and action.status == "done":
         run.outbox[action.id] = entry.effect.due
     if action.status == "reverted" and not action.empty:
@@ -214,24 +218,28 @@ def _launched(run: RunState, entry: Launched, at: str) -> None:
 
 
 def _exited(run: RunState, entry: Exited, at: str) -> None:
-    run.exit_code, run.leftovers = entry.exit_code, entry.leftovers
+    run.exit_code = entry.exit_code
+    run.leftovers = entry.leftovers
     run.agent = "finished" if entry.how == "finished" else "stopped"
-    care = run.care
-    care.launch_over = True
-    if entry.how in ("stopped", "cancelled") and care.prompted:
-        care.cause = "the process was stopped from outside"
+    agent_state = run.care
+    agent_state.launch_over = True
+    if entry.how in ("stopped", "cancelled") and agent_state.prompted:
+        agent_state.cause = "the process was stopped from outside"
+    command = run.work.command if run.work else None
+    is_being_stopped = run.is_reverting or command == "cancel"
     if entry.how == "finished":
         take(run, Succeeded(step=WHOLE_AGENT), at)
-        care.cause, care.tally.last_crash = None, None
-        if not care.has_next:
+        agent_state.cause = None
+        agent_state.tally.last_crash = None
+        if not agent_state.has_next:
             run.emit(at, "agent", names.COMPLETED, {"ok": True, "exitCode": entry.exit_code})
         if not run.work:
             transitions.go_on(run)
     elif entry.how == "failed":
         _launch_failed(run, entry, at)
-    elif entry.how == "stopped" and care.resumes and run.work and run.work.command == "takeover":
+    elif entry.how == "stopped" and agent_state.resumes and command == "takeover":
         run.agent = "held"
-    elif entry.how == "cancelled" and not (run.work and (run.work.is_revert or run.work.command == "cancel")):
+    elif entry.how == "cancelled" and not is_being_stopped:
         record_cancel(run, ParsedRequest(command="cancel", request=Request(reason="Interrupted at its terminal.")), at)
 
 
@@ -270,7 +278,7 @@ def _roll_back_by_policy(run: RunState) -> None:
 
 
 def _start_of_turn(run: RunState) -> str | None:
-    """What an agent had finished before its latest message is no part of the failure."""
+    """The checkpoint of the agent's latest message. What it had finished before that is no part of the failure."""
     turns = (each for each in reversed(run.journal.checkpoints) if each.origin == "message")
     turn = next(turns, None) if run.care.target else None
     return turn.id if turn and turn.position > run.journal.base_checkpoint.position else None

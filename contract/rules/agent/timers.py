@@ -7,30 +7,36 @@ from takeback.contract.rules.agent import fallback, lost_machine, messages, rela
 
 
 def pursue(run: RunState, at: str) -> None:
-    care = run.care
-    if run.work or run.follow_up or run.closing or run.state == "taken-over":
+    agent_state = run.care
+    if run.has_pending_request or run.state == "taken-over":
         return
     if run.is_away:
         return lost_machine.escalate(run, at)
-    if run.agent == "finished" and care.has_next and not run.failure:
-        if care.tally.deadline and is_due(care.tally.deadline, at):
+    if run.agent == "finished" and agent_state.has_next and not run.failure:
+        if _is_past_deadline(run, at):
             relaunch.start_afresh(run, at)  # Only a person can have switched the queue on this late.
         messages.send_next(run, at)
-    if run.agent_live and care.tally.deadline and is_due(care.tally.deadline, at):
-        care.tally.deadline = None
+    if run.agent_live and _is_past_deadline(run, at):
+        agent_state.tally.deadline = None
         run.follow_up = ParsedRequest(
             command="cancel", request=Request(reason="It has reached max_duration."), actor="system"
         )
         return
-    if _is_over(run, at) and care.wait and care.wait.gives_up and (failure := fallback.give_up_waiting(run, at)):
+    gives_up = agent_state.wait is not None and agent_state.wait.gives_up and _wait_is_over(run, at)
+    if gives_up and (failure := fallback.give_up_waiting(run, at)):
         reports.failed(run, failure, at)
         reports.admit_failure(run, at)
-    if _is_over(run, at) and run.was_revived and not care.sends_message:
+    if _wait_is_over(run, at) and run.was_revived and not agent_state.sends_message:
         reports.decline_restart(run, at)
-    elif _is_over(run, at):
+    elif _wait_is_over(run, at):
         run.follow_up = ParsedRequest(command="resume", actor="system")
 
 
-def _is_over(run: RunState, at: str) -> bool:
+def _is_past_deadline(run: RunState, at: str) -> bool:
+    deadline = run.care.tally.deadline
+    return deadline is not None and is_due(deadline, at)
+
+
+def _wait_is_over(run: RunState, at: str) -> bool:
     wait = run.care.wait
     return wait is not None and wait.until is not None and is_due(wait.until, at)

@@ -1,4 +1,4 @@
-"""Changes in a database that was found and not tracked. A revert leaves them, and says which request takes them."""
+"""Makes the undo for changes in a database that was found and not tracked, which other reverts leave."""
 
 from collections.abc import Iterable
 from itertools import dropwhile, groupby
@@ -21,8 +21,8 @@ def undo_for(journal: Journal, left: Iterable[Action]) -> Json | None:
     standing.sort(key=lambda action: (len(action.id), action.id))  # A redo may have changed their order.
     # Newer ones that an earlier revert has left go too: their rows may not fit once a migration has gone back.
     wanted |= {action.id for action in dropwhile(lambda a: a.id not in wanted, standing) if action.needs_force}
-    sealed = (each for each in journal.segments if each.kinds is None or KIND in each.kinds)
-    if all(action.id in wanted for action in standing) and all(each.in_effect <= each.open for each in sealed):
+    archived = (each for each in journal.segments if each.kinds is None or KIND in each.kinds)
+    if all(action.id in wanted for action in standing) and all(each.in_effect <= each.open for each in archived):
         return fields
     spans = [list(group) for is_wanted, group in groupby(standing, lambda a: a.id in wanted) if is_wanted]
     named = [f"{span[0].id}..{span[-1].id}" if span[1:] else span[0].id for span in spans]

@@ -23,7 +23,8 @@ class PrecheckOrders:
         try:
             self.order = self._orders.send(answer)
         except StopIteration as end:
-            self.order, self.result = None, end.value
+            self.order = None
+            self.result = end.value
 
 
 def _plain_precheck(run: RunState, parsed: ParsedRequest) -> Generator[PrecheckOrder, Answer | None, Precheck]:

@@ -1,4 +1,4 @@
-"""Undo, rollback and redo: hold the agent, move one action at a time, then confirm what really happened."""
+"""Carries out an undo, a rollback or a redo: hold the agent, take one action at a time, then confirm what happened."""
 
 from collections.abc import Callable
 
@@ -17,59 +17,67 @@ REDO_DEPTH = 50
 _MOST_TOLD = 50
 
 
-def check(run: RunState, ask: ParsedRequest, findings: Precheck) -> Refusal | None:
+def check(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
     if run.state == "taken-over":
         return Refusal(code="taken_over", reason="The run is taken over. Hand it back first.")
-    if ask.command == "redo" and run.state == "retrying" and not _spares(run, ask):
+    is_redo = parsed.command == "redo"
+    if is_redo and run.state == "retrying" and not _spares(run, parsed):
         return Refusal(code="in_progress", reason="A retry is running. Wait for it, or cancel it.")
-    if ask.command == "redo" and ask.request.by_agent and run.redoable and not run.redoable[-1].by_agent:
+    latest_is_not_agents = bool(run.redoable) and not run.redoable[-1].by_agent
+    if is_redo and parsed.request.by_agent and latest_is_not_agents:
         return Refusal(code="person_only", reason="The latest revert was not yours, so only a person may redo it.")
-    chosen = selection.choose(run, ask, findings)
-    return findings.blocker or (chosen if isinstance(chosen, Refusal) else None)
+    chosen = selection.choose(run, parsed, precheck)
+    return precheck.blocker or (chosen if isinstance(chosen, Refusal) else None)
 
 
-def _spares(run: RunState, ask: ParsedRequest) -> bool:
-    """To stop an agent that waits for its own request would be to leave it without an answer."""
-    return ask.request.by_agent and run.has_process and not run.setup.in_workflow
+def _spares(run: RunState, parsed: ParsedRequest) -> bool:
+    """Whether the agent lives through the revert.
+
+    To stop one that waits for its own request would leave it with no answer.
+    """
+    return parsed.request.by_agent and run.has_process and not run.setup.in_workflow
 
 
 def begin(
-    run: RunState, ask: ParsedRequest, chosen: list[Action], at: str, stages: Stages | None = None
+    run: RunState, parsed: ParsedRequest, chosen: list[Action], at: str, stages: Stages | None = None
 ) -> Order | None:
-    spares = _spares(run, ask)
+    spares = _spares(run, parsed)
     if not spares:
-        transitions.interrupt_retry(run, ask.command, at)
-    work = run.start_work(ask, at)
+        transitions.interrupt_retry(run, parsed.command, at)
+    work = run.start_work(parsed, at)
     work.stages = stages
-    work.spares, work.in_retry = spares, run.state == "retrying" and spares
+    work.spares = spares
+    work.in_retry = run.state == "retrying" and spares
     if work.in_retry:
         transitions.remember_retry(run)
     work.horizon = run.journal.next_position
-    if ask.command == "redo":
+    if parsed.command == "redo":
         work.revert = run.redoable[-1].number
         work.queue = [action.id for action in chosen]
-        work.event_id = run.announce(at, ask, {"actionIds": list(work.queue)})
+        work.event_id = run.announce(at, parsed, {"actionIds": list(work.queue)})
         return Hold(purpose="revert", spares=spares)
 
     run.reverts += 1
     work.revert = run.reverts
     work.back = transitions.resting_state(run)
     work.queue = [action.id for action in reversed(chosen) if action.reversible]
-    target = selection.target_of(run, ask)
+    target = selection.target_of(run, parsed)
     work.checkpoint_id = target.id
-    work.conversation = target.conversation if ask.command == "rollback" else None
-    if gap := selection.unsearched(run, ask.request):
-        run.notice(gap)
-    if ask.command == "undo":
-        work.staying = [action.id for action in chosen if selection.cannot_go(ask, action)]
+    work.conversation = target.conversation if parsed.command == "rollback" else None
+    if unsearched := selection.unsearched(run, parsed.request):
+        run.notice(unsearched)
+    if parsed.command == "undo":
+        work.staying = [action.id for action in chosen if selection.cannot_go(parsed, action)]
     work.event_id = transitions.request_revert(run, work, at)
-    if not work.queue and not run.agent_live and not stages:
+    needs_host = work.queue or run.agent_live or stages
+    if not needs_host:
         confirm(run, work, at)
         return None
     return Hold(purpose="revert", spares=spares)
 
 
 def advance(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> Order | None:
+    """Take in the answer to the order that is out, and give the next."""
     current = run.journal.find(work.queue[0]) if work.queue else None
     if isinstance(answer, Held):
         take_hold(run, work, answer)
@@ -102,16 +110,19 @@ def reason_of(answer: Answer) -> str:
 
 
 def unanswered(sent: list[Action], answer: Answer) -> RevertReport:
+    """Make the result for an order that the host has not carried out, or may have carried out in part."""
     if not (isinstance(answer, OrderFailed) and answer.may_have_redone):
         return RevertReport(failed=EffectPart(), problem=reason_of(answer))
     problem = f"Its redo was cut off, so it may be in effect. Redo or revert it again. {answer.reason}"
     for action in sent:
-        action.cut_off, action.problem, action.acknowledged = action.moves, problem, False
+        action.cut_off = action.moves
+        action.problem = problem
+        action.acknowledged = False
     return RevertReport(failed=EffectPart(), problem=problem)
 
 
 def as_ordered(run: RunState, work: ActiveRequest, action: Action) -> Action:
-    """A revert must not pass for another attempt at a redo that was cut off."""
+    """Copy an action for an order. A revert must not pass for another attempt at a redo that was cut off."""
     if action.cut_off is not None and work.command != "redo":
         run.give_up_redo(action)
         action.moves += action.moves == action.cut_off
@@ -119,9 +130,10 @@ def as_ordered(run: RunState, work: ActiveRequest, action: Action) -> Action:
 
 
 def _take_latecomers(run: RunState, work: ActiveRequest) -> None:
-    """Actions that the agent began between the request and the hold are part of what is taken back."""
+    """Add to the queue the actions that the agent began between the request and the hold."""
     request = work.request
-    if work.command == "redo" or request.action is not None or run.setup.attached or work.scope:
+    has_fixed_selection = work.command == "redo" or request.action is not None or work.scope
+    if has_fixed_selection or run.setup.attached:
         return
     late = [a for a in run.journal.actions if a.position >= work.horizon and request.kind in (None, a.kind)]
     if work.spares:  # What the hold has recorded is taken back, and what the agent goes on with is not.
@@ -143,7 +155,8 @@ def _next(run: RunState, work: ActiveRequest, at: str) -> Order | None:
             )
             if run.setup.attached and not order.more:
                 order.staying = [each.model_copy() for each in _left_out(run, work)[-_MOST_TOLD:]]
-            work.since, action.status = at, "reverting"
+            work.since = at
+            action.status = "reverting"
             return order
         work.queue.pop(0)
         if not work.request.paths:
@@ -153,8 +166,9 @@ def _next(run: RunState, work: ActiveRequest, at: str) -> Order | None:
 
 
 def _left_out(run: RunState, work: ActiveRequest) -> list[Action]:
-    """What a revert means but does not try: the irreversible, and what was stuck before."""
-    journal, tried = run.journal, {*work.queue, *work.failed}
+    """The actions that a revert means but does not try: the irreversible, and what was stuck before."""
+    journal = run.journal
+    tried = {*work.queue, *work.failed}
     if work.command != "rollback":
         return [action for action in journal.actions if action.id in work.staying]
     target = journal.by_id(work.checkpoint_id) or journal.base_checkpoint
@@ -175,15 +189,15 @@ def record(run: RunState, work: ActiveRequest, action: Action, moved: RevertRepo
     if redo and copies:
         run.redoable[-1].left += len(copies)
     details: Json = {"record": moved.record} if moved.record else {}
-    for (fate, part), piece in zip(fates, [action, *reversed(copies)], strict=False):
+    for (fate, part), portion in zip(fates, [action, *reversed(copies)], strict=False):
         if copies and fate != "kept":
-            details[f"{fate}Id"] = piece.id
-        piece.effect = part.effect or piece.effect
-        piece.receipt = part.receipt or piece.receipt
+            details[f"{fate}Id"] = portion.id
+        portion.effect = part.effect or portion.effect
+        portion.receipt = part.receipt or portion.receipt
         if fate == "taken":
-            mark_moved(run, work, piece, part.for_good)
+            mark_moved(run, work, portion, part.for_good)
         elif fate == "failed":
-            _mark_failed(work, piece, moved.problem)
+            _mark_failed(work, portion, moved.problem)
     payload = {
         "actionId": action.id,
         "ok": moved.failed is None,
@@ -197,20 +211,20 @@ def record(run: RunState, work: ActiveRequest, action: Action, moved: RevertRepo
 
 
 def as_before(work: ActiveRequest, action: Action) -> None:
-    """It is no longer `reverting`."""
+    """Give an action that is `reverting` the status that it had before the order."""
     is_back = work.command == "redo" and action.cut_off is None
     action.status = "reverted" if is_back else "stuck" if action.problem else "done"
 
 
 def note_unread(stages: Stages, problem: str) -> None:
-    """Actions whose ids are not known have failed."""
+    """Record a failure for archived actions that cannot be read, and so have no known ids."""
     if OLDER_ITEM not in stages.failed:
         stages.failed.insert(0, OLDER_ITEM)
         stages.problems.insert(0, {"actionId": OLDER_ITEM, "problem": problem})
 
 
 def _totals(work: ActiveRequest) -> Json:
-    """What a confirmation adds where its lists may hold only the first so many."""
+    """The counts that a staged revert's confirmation adds, since its lists may hold only the first so many."""
     if (stages := work.stages) is None:
         return {}
     moved = "redoneCount" if work.command == "redo" else "revertedCount"
@@ -221,12 +235,17 @@ def _totals(work: ActiveRequest) -> Json:
 def mark_moved(run: RunState, work: ActiveRequest, action: Action, for_good: bool = False) -> None:
     work.moved.append(action.id)
     run.outbox.pop(action.id, None)
-    action.problem, action.acknowledged, action.cut_off = None, False, None
+    action.problem = None
+    action.acknowledged = False
+    action.cut_off = None
     if work.command == "redo":
-        action.status, action.reverted_by, action.receipt = "done", None, None
+        action.status = "done"
+        action.reverted_by = None
+        action.receipt = None
         run.redoable[-1].left -= 1
     else:
-        action.status, action.reverted_by = "reverted", None if action.empty or for_good else work.revert
+        action.status = "reverted"
+        action.reverted_by = None if action.empty or for_good else work.revert
         if not action.empty:
             by_rollback = work.command == "rollback" and work.only is None
             run.journal.note_gap(work.revert, action.position, by_rollback, work.conversation, for_good)
@@ -236,7 +255,8 @@ def _mark_failed(work: ActiveRequest, action: Action, problem: str | None) -> No
     work.failed.append(action.id)
     action.problem = problem or "Its reversal failed."
     if work.command != "redo":
-        action.status, action.acknowledged = "stuck", False
+        action.status = "stuck"
+        action.acknowledged = False
 
 
 def confirm(run: RunState, work: ActiveRequest, at: str) -> None:
@@ -318,20 +338,26 @@ def _confirm_revert(run: RunState, work: ActiveRequest, at: str) -> None:
 
 
 def name_what_stays(meant: list[Action], is_reached: Callable[[str], bool] | None = None) -> None:
+    """Mark as stuck the actions that a revert means and cannot take, each with the reason."""
     is_reached = is_reached or {action.id for action in meant}.__contains__
     for action in meant:
         if action.undoes and not is_reached(action.undoes):
-            action.status, action.empty = "stuck", False
+            action.status = "stuck"
+            action.empty = False
             action.problem = f"It undid {action.undoes}, from before this point, which a rollback cannot bring back."
         elif action.undoes:
-            action.status, action.empty, action.problem = "done", True, None
+            action.status = "done"
+            action.empty = True
+            action.problem = None
         elif action.in_effect and not action.reversible:
             why = action.effect and action.effect.irreversible
-            action.status, action.problem = "stuck", f"It is irreversible: {why}" if why else "It is irreversible."
+            action.status = "stuck"
+            action.problem = f"It is irreversible: {why}" if why else "It is irreversible."
 
 
 def redo_is_new_work(run: RunState, work: ActiveRequest) -> bool:
-    latest, journal = run.redoable[-1], run.journal
+    latest = run.redoable[-1]
+    journal = run.journal
     overrode_newer = work.request.force and journal.next_position > latest.next_position
     return overrode_newer or journal.checkpoints_set > latest.checkpoints_set
 
@@ -341,7 +367,8 @@ def _confirm_redo(run: RunState, work: ActiveRequest, at: str) -> None:
     run.progress(at, "system", "redo", payload, outcome_of=work.event_id)
     if work.moved:
         transitions.redo_rollback(run)
-    latest, journal = run.redoable[-1], run.journal
+    latest = run.redoable[-1]
+    journal = run.journal
     is_new_work = redo_is_new_work(run, work)
     if is_new_work and not work.stages:
         journal.make_newest(work.moved)
@@ -349,5 +376,5 @@ def _confirm_redo(run: RunState, work: ActiveRequest, at: str) -> None:
         run.redoable.pop()
         if not is_new_work:
             journal.gaps = [gap for gap in journal.gaps if gap.revert != latest.number or gap.for_good]
-        if not is_new_work and journal.base == latest.base_after and journal.by_id(latest.base_before):
-            journal.base = latest.base_before
+            if journal.base == latest.base_after and journal.by_id(latest.base_before):
+                journal.base = latest.base_before

@@ -1,4 +1,4 @@
-"""Whether a revert parts the code from a database's schema."""
+"""Finds the migrations that stay in effect although a revert has taken back the code from before them."""
 
 from collections.abc import Collection
 

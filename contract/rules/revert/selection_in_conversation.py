@@ -11,13 +11,14 @@ def is_bare_rollback(run: RunState, request: Request) -> bool:
 
 
 def turn_to_roll_back(journal: Journal, force: bool, conversation: str | None = None) -> Checkpoint:
-    """It passes no checkpoint that somebody has set, no turn that was taken back, and nothing that is sealed.
+    """The checkpoint at which the newest turn began that changed something.
 
-    With a `conversation`, it passes the turns of all others.
+    It passes no checkpoint that somebody has set, no turn that was taken back, and nothing that is archived. With a
+    `conversation`, it passes the turns of all others.
     """
     target = journal.checkpoints[-1] if conversation else journal.base_checkpoint
     changes = [action for action in journal.actions if _counts(action, force)]
-    sealed = max((segment.last_position for segment in journal.segments), default=-1)
+    archived = max((segment.last_position for segment in journal.segments), default=-1)
 
     def is_the_turn(prompt: Checkpoint) -> bool:
         own = (action for action in reversed(changes) if action.may_be_of(prompt.conversation))
@@ -27,7 +28,7 @@ def turn_to_roll_back(journal: Journal, force: bool, conversation: str | None = 
 
     while target.origin == "prompt" and not is_the_turn(target):
         earlier = journal.by_id(f"c{target.number - 1}" if target.number > 1 else names.START_CHECKPOINT)
-        if earlier is None or earlier.position <= sealed:
+        if earlier is None or earlier.position <= archived:
             break
         target = earlier
     return target

@@ -1,7 +1,7 @@
-"""A revert of any length: one request and one confirmation, and between them the journal a stage at a time.
+"""Carries out a revert of any length: one request and one confirmation, and between them a stage at a time.
 
-A stage is the next actions in order that no sealed segment can come between. After each, the run may be sealed and
-move to a new history, so all that the revert has to remember is in `Work.stages`.
+A stage is the next actions in order that no archived segment can come between. After each, the run may archive and
+continue as new, so all that the revert has to remember is in `ActiveRequest.stages`.
 """
 
 from takeback.contract.model.journal import Action, Segment, Stages
@@ -27,23 +27,26 @@ _BREAKDOWNS = 3
 """After so many in a row the store or the workspace is at fault, and no action."""
 
 
-def begin(run: RunState, ask: ParsedRequest, findings: Precheck, at: str) -> Order | None:
-    chosen = selection.choose(run, ask, findings)
+def begin(run: RunState, parsed: ParsedRequest, precheck: Precheck, at: str) -> Order | None:
+    """Begin a revert, in stages only if it needs them."""
+    chosen = selection.choose(run, parsed, precheck)
     assert isinstance(chosen, list)
-    if not (isinstance(findings, StagedPrecheck) and (findings.ahead or len(chosen) > selection.most_at_once(run))):
-        return reverting.begin(run, ask, chosen, at)
-    floor = selection.target_of(run, ask).position if ask.command == "rollback" else 0
-    stages = Stages(ahead=findings.ahead, floor=floor, tries_again=selection.tries_again(run, ask))
-    named = chosen[:IDS_LISTED] if ask.command == "redo" else chosen[-IDS_LISTED:]
-    order = reverting.begin(run, ask, named, at, stages)
+    is_many = len(chosen) > selection.most_at_once(run)
+    if not (isinstance(precheck, StagedPrecheck) and (precheck.ahead or is_many)):
+        return reverting.begin(run, parsed, chosen, at)
+    floor = selection.target_of(run, parsed).position if parsed.command == "rollback" else 0
+    stages = Stages(ahead=precheck.ahead, floor=floor, tries_again=selection.tries_again(run, parsed))
+    named = chosen[:IDS_LISTED] if parsed.command == "redo" else chosen[-IDS_LISTED:]
+    order = reverting.begin(run, parsed, named, at, stages)
     assert run.work
-    run.work.queue, run.work.staying = [], []
+    run.work.queue = []
+    run.work.staying = []
     run.events[-1].payload["inStages"] = True
     return order
 
 
 def is_pending(work: ActiveRequest, action: Action) -> bool:
-    """The revert has yet to come to it. Whether it has the paths asked for is seen only then."""
+    """Whether the revert has yet to come to an action. Whether that has the paths asked for is seen only then."""
     stages = work.stages
     if stages is None or not (work.request.may_select(action) and action.goes_with(work.conversation)):
         return False
@@ -55,10 +58,10 @@ def is_pending(work: ActiveRequest, action: Action) -> bool:
 
 
 def left_to_do(run: RunState, work: ActiveRequest) -> int:
-    """At most this many actions."""
+    """The most actions that the revert may still take."""
     assert work.stages
-    sealed = sum(each.actions if work.command == "redo" else each.in_effect for each in _ahead(run, work.stages))
-    return sealed + sum(is_pending(work, action) and not action.empty for action in run.journal.actions)
+    archived = sum(each.actions if work.command == "redo" else each.in_effect for each in _ahead(run, work.stages))
+    return archived + sum(is_pending(work, action) and not action.empty for action in run.journal.actions)
 
 
 def advance(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> Order | None:
@@ -70,11 +73,11 @@ def advance(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> Orde
         case "load":
             _loaded(run, stages, answer)
         case "sift":
-            _sifted(run, work, stages, answer)
-            return _move(run, work, stages, at)
+            _filtered(run, work, stages, answer)
+            return _order_next(run, work, stages, at)
         case "move":
-            _moved(run, work, stages, answer, at)
-            return _move(run, work, stages, at)
+            _take_results(run, work, stages, answer, at)
+            return _order_next(run, work, stages, at)
         case "end":
             return _confirm(run, work, stages, at)
     return _next_stage(run, work, stages, at)
@@ -82,20 +85,23 @@ def advance(run: RunState, work: ActiveRequest, answer: Answer, at: str) -> Orde
 
 def _held(run: RunState, work: ActiveRequest, stages: Stages, answer: Answer) -> None:
     reverting.take_hold(run, work, answer)
-    stages.late, work.queue = work.queue, []
+    stages.late = work.queue
+    work.queue = []
     stages.cursor = 0 if work.command == "redo" else run.journal.next_position
     if not isinstance(answer, Held):  # Nothing is touched while the agent may still be acting.
         stages.given_up = f"The agent could not be stopped: {reverting.reason_of(answer)}"
 
 
 def _loaded(run: RunState, stages: Stages, answer: Answer) -> None:
-    ref, stages.loading = stages.loading, None
+    ref = stages.loading
+    stages.loading = None
     stages.ahead = [each for each in stages.ahead if each != ref]
     if isinstance(answer, OrderFailed) and (segment := next((s for s in run.journal.segments if s.ref == ref), None)):
         assert run.work
         unread = segment.actions if run.work.command == "redo" else segment.in_effect
         if run.work.command != "redo":
-            segment.open, segment.acknowledged = unread, False
+            segment.open = unread
+            segment.acknowledged = False
         stages.failed_count += unread
         reverting.note_unread(stages, f"The record of {unread:,} actions cannot be read: {answer.reason}")
 
@@ -106,7 +112,8 @@ def _ahead(run: RunState, stages: Stages) -> list[Segment]:
 
 
 def _next_stage(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order | None:
-    redo, ahead = work.command == "redo", _ahead(run, stages)
+    redo = work.command == "redo"
+    ahead = _ahead(run, stages)
 
     def turn(position: int) -> int:
         return position if redo else -position
@@ -120,25 +127,31 @@ def _next_stage(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> 
     if ready:
         last = ready[:STAGE_SIZE][-1].position  # The parts of a split action share a position, and so a stage.
         stage = [action for action in ready if turn(action.position) <= turn(last)]
-        stages.stage, stages.cursor = [action.id for action in stage], last + redo
+        stages.stage = [action.id for action in stage]
+        stages.cursor = last + redo
         if work.request.paths:
             stages.order = "sift"
             refs = [(action.id, action.effect.ref if action.effect else None) for action in stage]
             return RunPrecheck(question=PrecheckQuery(actions=refs, paths=work.request.paths, action=None))
         _queue(run, work, stages)
-        return _move(run, work, stages, at)
+        return _order_next(run, work, stages, at)
     if nearest:
-        stages.order, stages.loading = "load", nearest.ref
+        stages.order = "load"
+        stages.loading = nearest.ref
         return LoadSegment(ref=nearest.ref)
     if run.setup.attached:  # Its hooks hold tools back until this.
-        stages.order, failed = "end", set(stages.failed)
+        stages.order = "end"
+        failed = set(stages.failed)
         staying = [action for action in run.journal.actions if action.id in failed and not action.reversible]
         return RevertSeveral(actions=[], staying=staying[-PROBLEMS_LISTED:])
     return _confirm(run, work, stages, at)
 
 
-def _sifted(run: RunState, work: ActiveRequest, stages: Stages, answer: Answer) -> None:
-    """With no answer all are ordered, and the host leaves alone what has none of the paths."""
+def _filtered(run: RunState, work: ActiveRequest, stages: Stages, answer: Answer) -> None:
+    """Queue the stage's actions that touch the paths asked for.
+
+    With no answer all are ordered, and the host leaves alone what has none of the paths.
+    """
     if isinstance(answer, PrecheckReport):
         matching = set(answer.findings.matching or ())
         stages.stage = [id for id in stages.stage if id in matching]
@@ -160,7 +173,7 @@ def _actions(run: RunState, ids: list[str]) -> list[Action]:
     return [found[id] for id in ids]
 
 
-def _move(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order | None:
+def _order_next(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order | None:
     size = 1 if stages.breakdowns or run.setup.in_workflow else ORDER_SIZE
     while work.queue:
         next_up = _actions(run, work.queue[:size]) if size > 1 else [run.journal.get(work.queue[0])]
@@ -179,7 +192,10 @@ def _move(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order 
                     answered=False,
                 )
         if not stages.given_up and (actions := [action for action in next_up if not action.empty]):
-            request, stages.order, stages.sent, work.since = work.request, "move", len(actions), at
+            request = work.request
+            stages.order = "move"
+            stages.sent = len(actions)
+            work.since = at
             order = RevertSeveral(
                 actions=[reverting.as_ordered(run, work, action) for action in actions],
                 redo=work.command == "redo",
@@ -195,7 +211,7 @@ def _move(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order 
     return EndStage()
 
 
-def _moved(run: RunState, work: ActiveRequest, stages: Stages, answer: Answer, at: str) -> None:
+def _take_results(run: RunState, work: ActiveRequest, stages: Stages, answer: Answer, at: str) -> None:
     sent = _actions(run, work.queue[: stages.sent]) if stages.sent > 1 else [run.journal.get(work.queue[0])]
     results = answer.results if isinstance(answer, RevertSeveralReport) else []
     failure = None if results else reverting.unanswered(sent, answer)
@@ -222,8 +238,9 @@ def _record(
 
 
 def _end_stage(run: RunState, work: ActiveRequest, stages: Stages) -> None:
-    """Count what has become of the stage's actions, which can then be sealed."""
-    stage, failed = _actions(run, stages.stage), set(work.failed)
+    """Count what has become of the stage's actions, which can then be archived."""
+    stage = _actions(run, stages.stage)
+    failed = set(work.failed)
     if work.command == "redo":
         if reverting.redo_is_new_work(run, work):
             run.journal.make_newest(work.moved)
@@ -239,12 +256,15 @@ def _end_stage(run: RunState, work: ActiveRequest, stages: Stages) -> None:
     stages.failed_count += len(stuck)
     stages.moved = (stages.moved + work.moved)[:IDS_LISTED]
     stages.failed += [action.id for action in stuck][: max(0, IDS_LISTED - len(stages.failed))]
-    room = max(0, PROBLEMS_LISTED - len(stages.problems))
-    stages.problems += [{"actionId": action.id, "problem": action.problem} for action in stuck[:room]]
-    work.moved, work.failed, stages.stage = [], [], []
+    free = max(0, PROBLEMS_LISTED - len(stages.problems))
+    stages.problems += [{"actionId": action.id, "problem": action.problem} for action in stuck[:free]]
+    work.moved = []
+    work.failed = []
+    stages.stage = []
 
 
 def _confirm(run: RunState, work: ActiveRequest, stages: Stages, at: str) -> Order | None:
-    work.moved, work.failed = stages.moved, stages.failed
+    work.moved = stages.moved
+    work.failed = stages.failed
     reverting.confirm(run, work, at)
     return None

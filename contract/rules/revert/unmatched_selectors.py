@@ -1,4 +1,4 @@
-"""A request with several selectors is refused if one of them selects nothing, so that no typo passes in silence.
+"""Refuses a request with several selectors if one of them selects nothing, so that no typo passes in silence.
 
 One whose changes are already where the request would put them is no typo: the same request can be made again.
 """
@@ -16,7 +16,8 @@ def may_answer_for_path(action: Action, request: Request, revert: int | None) ->
     named = request.action_ids
     is_named = named is None or action.id in named or action.id.partition(".")[0] in named
     is_in_reach = revert is None or action.in_effect or action.reverted_by == revert
-    return is_named and is_in_reach and action.effect is not None and action.is_of(request.kind)
+    is_selected = is_named and action.is_of(request.kind)
+    return is_selected and is_in_reach and action.effect is not None
 
 
 def unknown_action(journal: Journal, request: Request) -> Refusal | None:
@@ -25,13 +26,14 @@ def unknown_action(journal: Journal, request: Request) -> Refusal | None:
         return None
     for id in named.ids:
         if journal.find(id) is None:
-            if request.names_several and action_number(id) and any(each.may_hold(id) for each in journal.segments):
+            may_be_archived = action_number(id) and any(each.may_hold(id) for each in journal.segments)
+            if request.names_several and may_be_archived:
                 return Refusal(code="too_far", reason=f"{id} is too far from the others. Use a range, or name fewer.")
             return Refusal(code="unknown_action", reason=f"This run has no action {id}.")
     if not named.ranges:
         return None
-    sealed = (segment.numbers[1] for segment in journal.segments if segment.numbers)
-    last = max([*(action_number(action.id) for action in journal.actions), *sealed], default=0)
+    archived = (segment.numbers[1] for segment in journal.segments if segment.numbers)
+    last = max([*(action_number(action.id) for action in journal.actions), *archived], default=0)
     for numbers in named.ranges:
         if not numbers or numbers.start < 1 or numbers[-1] > last:
             why = f"this run's actions end at a{last}" if numbers and numbers.start else "it goes from a1 upwards"
@@ -41,13 +43,13 @@ def unknown_action(journal: Journal, request: Request) -> Refusal | None:
     return None
 
 
-def missed_paths(request: Request, findings: Precheck) -> list[str]:
-    matched = findings.matched_paths
+def missed_paths(request: Request, precheck: Precheck) -> list[str]:
+    matched = precheck.matched_paths
     return [] if matched is None else [path for path in request.paths if path not in matched]
 
 
-def refusal(journal: Journal, request: Request, findings: Precheck, chosen: list[Action], redo: bool) -> Refusal | None:
-    if missed := missed_paths(request, findings):
+def refusal(journal: Journal, request: Request, precheck: Precheck, chosen: list[Action], redo: bool) -> Refusal | None:
+    if missed := missed_paths(request, precheck):
         return _refuse(f"No change that this request selects is at {some(missed)}.")
     if request.action_ids is None or not request.names_several:
         return None

@@ -13,7 +13,6 @@ from takeback.contract.text import clean
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.base.recorder import EffectRecorder, RunRecorder
-from takeback.effects.sql.databases.entries import found_in, label_of
 from takeback.store.runs.effect_log import StoredEffect
 from takeback.store.runs.log import LogTransaction
 from takeback.store.system.atomic_files import read_hint, write_json
@@ -94,6 +93,8 @@ def leave_behind(workspace: "Workspace", log: LogTransaction, machine: str) -> N
 
     The same address means another database here, so none is contacted.
     """
+    # Not at the top: the plugin loads this module, and an import of `sql` makes it patch thread pools.
+    from takeback.effects.sql.databases.entries import found_in, label_of
     from takeback.effects.sql.databases.unrecorded import Unrecorded
 
     state, why = log.state, f"It was found on {machine}, and its snapshots have stayed there."

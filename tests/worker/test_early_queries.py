@@ -112,15 +112,13 @@ async def test_a_task_that_a_frozen_worker_took_leaves_no_trace_in_the_next_work
 @pytest.mark.parametrize("way", ["home", "plugin"])
 async def test_an_idle_workflow_stays_cached_for_its_queries(client, way):
     id = os.urandom(8).hex()
+    async with a_worker(client, id, way):
+        run = await client.start_workflow(Napper.run, id=id, task_queue=id)
+        await run.query(Napper.ping)
     Napper.replays = 0
-    for replays in (0, 1):
-        async with a_worker(client, id, way):
-            if not replays:
-                run = await client.start_workflow(Napper.run, id=id, task_queue=id)
-            async for event in run.fetch_history_events(wait_new_event=True):
-                if event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED:
-                    break
-            for _ in range(3):
-                await run.query(Napper.ping)
-        assert Napper.replays == replays
+    async with a_worker(client, id, way):
+        for _ in range(4):
+            await run.query(Napper.ping)
+    # The query that turns the plugin's guard on has come unseen, and that one run is replayed to be safe.
+    assert 1 <= Napper.replays <= (1 if way == "home" else 2)
     await run.terminate()

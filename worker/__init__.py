@@ -1,1 +1,1 @@
-"""The worker, the embedded server, the connection and telemetry set-up."""
+"""The plugin, a home's own worker, the embedded server, and their connections and monitoring."""

@@ -1,4 +1,4 @@
-"""Asking Temporal which of a home's runs have closed. Its silence, or not knowing a run, proves nothing."""
+"""Asking Temporal which of a home's runs have closed. No answer, or not knowing a run, proves nothing."""
 
 import asyncio
 from contextlib import suppress
@@ -13,33 +13,36 @@ from takeback.contract.text import clean
 from takeback.store.home import Home
 from takeback.store.maintenance.owners import OPEN, RUNS, UNKNOWN, BlobOwner, OwnerStatus, is_abandoned, owners
 from takeback.store.maintenance.reachability import batched
-from takeback.worker.revival import GOING_ON
+from takeback.worker.revival import STILL_RUNNING
 
 _AT_ONCE = 16
 
 
 async def ask(client: Client, home: Home) -> dict[str, OwnerStatus]:
-    """By key."""
+    """The status of each of the home's runs, by its key."""
     learned: dict[str, OwnerStatus] = {}
     try:
         for runs in batched((owner for owner in owners(home) if owner.kind == RUNS), _AT_ONCE):
-            answers = await asyncio.gather(*(standing_of(client, run) for run in runs))
+            answers = await asyncio.gather(*(status_of(client, run) for run in runs))
             learned |= {run.key: answer for run, answer in zip(runs, answers, strict=True)}
     except RPCError as error:
         raise TakebackError("unreachable", clean(f"Temporal did not say which runs are open: {error}.")) from None
     return learned
 
 
-async def standing_of(client: Client, owner: BlobOwner) -> OwnerStatus:
-    """Only its own end closes a run. One that was terminated is open, since its workflow is started again."""
+async def status_of(client: Client, owner: BlobOwner) -> OwnerStatus:
+    """Whether a run is open or closed, by the store and Temporal together.
+
+    Only its own end closes a run. One that was terminated is open, since its workflow is started again.
+    """
     local, run_id = owner.status(), owner.run_id
     if run_id is None or local == OPEN:
         return local
     try:
         found = await client.get_workflow_handle(run_id).describe(rpc_timeout=CALL_TIMEOUT)
-        if found.status in GOING_ON and local == UNKNOWN:
+        if found.status in STILL_RUNNING and local == UNKNOWN:
             return OPEN
-        if found.status not in GOING_ON and local != UNKNOWN:
+        if found.status not in STILL_RUNNING and local != UNKNOWN:
             return local
         if await _key_of(client, found) != owner.key:  # Ids get reused, here and on other clusters.
             return local
@@ -66,15 +69,20 @@ async def _key_of(client: Client, found: WorkflowExecutionDescription) -> str | 
 
 
 def _not_found(owner: BlobOwner) -> OwnerStatus:
-    """Its history has expired, it never had one, or it lives on another cluster."""
+    """The status of a run that Temporal does not know.
+
+    Its history has expired, it never had one, or it lives on another cluster.
+    """
     folder = owner.folder
     with suppress(TakebackError, FileNotFoundError):
         state, rewritten = owner.log_state(), (folder / "spec.json").stat().st_mtime
         if owner.run.unstarted.exists():
             return OPEN
-        if not (state.actions or state.launch or owner.is_listed) and is_abandoned(folder):
+        has_begun = state.actions or state.launch or owner.is_listed
+        if not has_begun and is_abandoned(folder):
             return OwnerStatus("closed", rewritten)
         # Release 0.2 closed an attached run by ending its log, and then rewriting its spec.
-        if state.gate == "closed" and state.hooked is None and rewritten > (folder / "log").stat().st_mtime:
+        has_log_ended = state.gate == "closed" and state.hooked is None
+        if has_log_ended and rewritten > (folder / "log").stat().st_mtime:
             return OwnerStatus("closed", rewritten)
     return UNKNOWN

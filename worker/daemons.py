@@ -16,7 +16,7 @@ from takeback.store.system.process_id import identify, is_alive, pid_of
 
 LARGEST_LOG = 10 << 20
 LOSS_POLL = 2.0
-_STOP_PATIENCE = 10.0
+_STOP_TIMEOUT = 10.0
 
 
 def end_process(process: str | None, grace: float = 0) -> None:
@@ -25,12 +25,14 @@ def end_process(process: str | None, grace: float = 0) -> None:
         return
     with suppress(ProcessLookupError):
         os.kill(pid_of(process), signal.SIGTERM)
-        timeout = _STOP_PATIENCE + grace
+        timeout = _STOP_TIMEOUT + grace
         while not wait_until(lambda: not is_alive(process), timeout):
             os.kill(pid_of(process), signal.SIGKILL)
 
 
 class Daemon:
+    """One background process, with its record and its log."""
+
     def __init__(self, record: Path) -> None:
         self.record = record
         self.log = record.with_suffix(".log")
@@ -46,14 +48,14 @@ class Daemon:
         return pid_of(process) if process and is_alive(process) else None
 
     def has_lost(self, process: str | None) -> bool:
-        """Whether the record no longer has that process. No command can then find it, or stop it."""
+        """Whether the record no longer names that process. No command can then find it, or stop it."""
         return not self.record.exists() or self.facts.get("process", process) != process
 
     def note(self, **facts: object) -> None:
         write_json(self.record, {**self.facts, **facts}, durable=False)
 
     def start(self, command: list[str], environment: Mapping[str, str], /, **facts: object) -> None:
-        """It waits until it is on record, so a crash here cannot leave one that nobody knows of."""
+        """Start the command in the background. It waits until it is on record, so a crash here leaves none unknown."""
         too_large = self.log.exists() and self.log.stat().st_size > LARGEST_LOG
         log = open_private(self.log, os.O_WRONLY | os.O_APPEND | (os.O_TRUNC if too_large else 0))
         process = subprocess.Popen(
@@ -73,7 +75,7 @@ class Daemon:
             process.stdin.write(b"\n")
 
     def stop(self) -> int | None:
-        """The pid that it had, if it was running."""
+        """End it, and return the pid that it had if it was running."""
         pid, facts = self.pid, self.facts
         end_process(facts.get("process"), facts.get("grace", 0))
         return pid
@@ -81,7 +83,8 @@ class Daemon:
     def forget(self) -> None:
         self.record.unlink(missing_ok=True)
 
-    def last_words(self) -> str:
+    def last_error(self) -> str:
+        """The last error in its log, or else the last line, for a message."""
         lines = self.log.read_bytes()[-2000:].decode(errors="replace").strip().splitlines()
         errors = [line for line in lines if "Error" in line] or lines
         return f"{clean(errors[-1], 300) if errors else 'it said nothing'} (see {self.log})"

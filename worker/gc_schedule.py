@@ -1,4 +1,7 @@
-"""Looking after the store: now, and on a schedule. For gc the worker only keeps the time; a process does the work."""
+"""Collecting the store's garbage, on request or on a schedule.
+
+The worker keeps the time, and a process does the work.
+"""
 
 import asyncio
 import os
@@ -27,17 +30,20 @@ LONGEST_SLEEP = 3600.0
 """The settings may change, and a sleeping machine stops the timers."""
 AFTER_A_START = 120.0
 """Whoever has started the worker wants the machine for something else."""
-SCHEDULED_PATIENCE, SCHEDULED_SLACK = 600.0, 0.1
+SCHEDULED_TIMEOUT = 600.0
+SCHEDULED_SLACK = 0.1
 
 
-async def keep_house(client: "Client", services: Services) -> None:
+async def maintain_store(client: "Client", services: Services) -> None:
+    """Reconcile the runs and collect garbage, for as long as the worker runs."""
     from takeback.worker.reconcile import keep_reconciled
 
     await asyncio.gather(keep_reconciled(client, services), _collect_on_schedule(services))
 
 
 async def _collect_on_schedule(services: Services) -> None:
-    stamp, started, last = services.home.path / "store" / "collected", time.time(), 0.0
+    stamp = services.home.path / "store" / "collected"
+    started, last = time.time(), 0.0
     while True:
         pause = LONGEST_SLEEP
         try:
@@ -47,7 +53,7 @@ async def _collect_on_schedule(services: Services) -> None:
                 last = max(last, min(stamp.stat().st_mtime, time.time()))
                 pause = max(last + interval, started + min(interval, AFTER_A_START)) - time.time()
                 if pause <= 0:
-                    await _collect_apart(services)
+                    await _collect_in_subprocess(services)
                     last = time.time()
                     with suppress(OSError):
                         os.utime(stamp)
@@ -58,13 +64,14 @@ async def _collect_on_schedule(services: Services) -> None:
 
 
 async def collect(services: Services, dry_run: bool = False, scheduled: bool = False) -> tuple["GcReport", str | None]:
-    """With it comes why Temporal could not be asked, if so."""
+    """Run gc. Returns its report, and why Temporal could not be asked if it could not."""
     from takeback.activities.closing import clean_up_closed
     from takeback.store.maintenance.gc import GarbageCollection
     from takeback.store.maintenance.owners import RUNS, owners
     from takeback.worker import closed_runs
 
-    settings, learned, unasked = load_store_settings(), {}, None
+    settings = load_store_settings()
+    learned, why_not_asked = {}, None
     settings.require(*HOUSEKEEPING_KEYS)
     if services.has_history and any(owner.kind == RUNS for owner in owners(services.home)):
         try:
@@ -72,16 +79,16 @@ async def collect(services: Services, dry_run: bool = False, scheduled: bool = F
                 await services.ensure(worker=False)
             learned = await closed_runs.ask(await services.target.connect(), services.home)
         except (TakebackError, OSError) as error:
-            unasked = explain(error).reason
+            why_not_asked = explain(error).reason
     collection = GarbageCollection(services.home, settings, learned, before_dropping=_clear_beside_workspace)
     if scheduled:
-        collection.timeout, collection.slack = SCHEDULED_PATIENCE, SCHEDULED_SLACK
+        collection.timeout, collection.slack = SCHEDULED_TIMEOUT, SCHEDULED_SLACK
     report = collection.run(dry_run)
     if not dry_run:
         report.warnings += clean_up_closed(services.home)
-    if unasked:
-        report.warnings.insert(0, f"{unasked} So only runs that were seen to close can be dropped.")
-    return report, unasked
+    if why_not_asked:
+        report.warnings.insert(0, f"{why_not_asked} So only runs that were seen to close can be dropped.")
+    return report, why_not_asked
 
 
 def _clear_beside_workspace(owner: "BlobOwner") -> None:
@@ -92,17 +99,17 @@ def _clear_beside_workspace(owner: "BlobOwner") -> None:
             writer.discard(writer.aside_for(owner.run))
 
 
-async def _collect_apart(services: Services) -> None:
+async def _collect_in_subprocess(services: Services) -> None:
     environment = {**os.environ, **services.target.environment(), names.HOME_VARIABLE: str(services.home.path)}
     command = [sys.executable, "-P", "-m", __name__]
     process = subprocess.Popen(
         command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
     try:
-        said, _ = await asyncio.to_thread(process.communicate)
+        output, _ = await asyncio.to_thread(process.communicate)
     finally:
         process.kill()
-    for line in said.decode(errors="replace").splitlines():
+    for line in output.decode(errors="replace").splitlines():
         logger.warning("gc: %s", clean(line))
 
 

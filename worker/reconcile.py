@@ -34,7 +34,7 @@ async def keep_reconciled(client: Client, services: Services) -> None:
 
 
 async def reconcile(client: Client, services: Services) -> bool:
-    """Go through the home's runs. Returns whether Temporal answered for all."""
+    """Close or revive each of the home's open runs, as needed. Returns whether Temporal answered for all."""
     is_answered = True
     for owner in await asyncio.to_thread(lambda: list(revival.not_closed(services.home))):
         try:
@@ -51,9 +51,9 @@ async def reconcile(client: Client, services: Services) -> bool:
 async def _reconcile(client: Client, services: Services, owner: BlobOwner) -> None:
     if (run_id := owner.run_id) is None:
         return
-    standing = await closed_runs.standing_of(client, owner)
-    if standing.state == "closed":
-        await asyncio.to_thread(closing.close_late, owner.run, standing.since)
+    status = await closed_runs.status_of(client, owner)
+    if status.state == "closed":
+        await asyncio.to_thread(closing.close_late, owner.run, status.since)
     elif not owner.run.is_superseded and await revival.revive(client, services, run_id):
         await _upgrade(client, services, owner, run_id)
 

@@ -22,7 +22,7 @@ from takeback.store.runs.stored_run import KEY, StoredRun, newest_called
 from takeback.worker.embedded.services import Services
 from takeback.worker.run_start import start_run_workflow
 
-GOING_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+STILL_RUNNING = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 _RUNNING = f"WorkflowType = '{names.RUN_WORKFLOW}' AND ExecutionStatus = 'Running'"
 
 
@@ -39,11 +39,12 @@ async def revive(client: Client, services: Services, run_id: str) -> StoredRun |
     was_reset = await _end_if_reset(client, run, last)
     if last and is_closed and not was_reset:
         return None
-    if last and last.status in GOING_ON and not was_reset:
+    if last and last.status in STILL_RUNNING and not was_reset:
         return run
     # That a cluster does not know a run may only mean that it is another cluster's.
     saved = saved_state.read(run.folder) if services.target.embedded else None
-    if last and last.status == WorkflowExecutionStatus.COMPLETED and (saved is None or saved_state.is_closed(saved)):
+    has_completed = last is not None and last.status == WorkflowExecutionStatus.COMPLETED
+    if has_completed and (saved is None or saved_state.is_closed(saved)):
         return None
     queue = run.home.task_queue
     if saved is None and last:
@@ -100,13 +101,14 @@ async def describe(client: Client, run_id: str) -> WorkflowExecutionDescription 
 
 
 async def ask_for_state(client: Client, found: WorkflowExecutionDescription, run: StoredRun) -> Json | None:
-    """A workflow's `SavedRun`, which it also tells once terminated. None unless it is this run's, on this machine."""
+    """Query a workflow, also a terminated one, for its `SavedRun`. None unless it is this run's, on this machine."""
     if found.workflow_type != names.RUN_WORKFLOW:
         return None
     handle = client.get_workflow_handle(found.id, run_id=found.run_id)
     packed = await handle.query(names.SAVED_RUN_QUERY, rpc_timeout=CALL_TIMEOUT)
     saved: Json = json.loads(zlib.decompress(base64.b64decode(packed)))
     state = saved["state"]
+    # `whereabouts` is the stored name for where the run's machine is, and whether it answers.
     placed = state["setup"]["placed"]
     place = placed and (state["whereabouts"]["movedTo"] or placed["place"])
     is_here = not place or place["id"] == run.home.id

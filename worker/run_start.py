@@ -16,7 +16,7 @@ _ATTRIBUTES = TypedSearchAttributes(
 
 
 async def start_run_workflow(client: Client, start: Json, queue: str, replaces: str | None = None) -> None:
-    """Start it with `start` as its input. Lists leave out the execution whose run id it `replaces`."""
+    """Start a run's workflow with `start` as its input. Lists leave out the execution that it `replaces`."""
     setup = start["setup"]
     memo = {
         names.LABEL_MEMO: setup["label"],

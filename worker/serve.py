@@ -25,7 +25,7 @@ from takeback.store.shared.configuration import check_reachable
 from takeback.store.system.atomic_files import write_file
 from takeback.worker.embedded.home_deletion import exit_when_home_is_gone
 from takeback.worker.embedded.services import Services
-from takeback.worker.gc_schedule import keep_house
+from takeback.worker.gc_schedule import maintain_store
 from takeback.worker.observability import trace_settings
 from takeback.worker.observability.logs import JsonLog, log_as_text, logger
 from takeback.worker.observability.span_delivery import delivery
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from takeback.worker.observability.monitor import Monitor
 
 BACKGROUND_GRACE = 5.0
-SHUTDOWN_PATIENCE = 1.0
+SHUTDOWN_TIMEOUT = 1.0
 
 
 async def serve(
@@ -46,18 +46,23 @@ async def serve(
     monitor: "Monitor | None" = None,
     log: JsonLog | None = None,
 ) -> None:
-    """Ends the process at SIGINT or SIGTERM. Commands that are running go on, and the next worker adopts them."""
-    loop, stopping, hurry, drain = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event(), Drain()
+    """Run the home's workers until SIGINT or SIGTERM, and then end the process.
+
+    Commands that are running go on, and the next worker adopts them.
+    """
+    loop = asyncio.get_running_loop()
+    stopping, hurry = asyncio.Event(), asyncio.Event()
+    drain = Drain()
     loop.set_default_executor(ThreadPoolExecutor(64))
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, lambda: (hurry if stopping.is_set() else stopping).set())
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Supervisors are never waited for.
     interceptors: list[Interceptor] = [log, drain] if log else [drain]
-    if listeners := [each.hear for each in (log, monitor and monitor.tally) if each]:
+    if listeners := [each.on_event for each in (log, monitor and monitor.counters) if each]:
         interceptors.append(EventSink(listeners))
     sender = None
     if trace_settings.destination(os.environ):
-        from takeback.worker.observability.telemetry import SpanSender, resend_spans
+        from takeback.worker.observability.span_sender import SpanSender, resend_spans
 
         services.worker.note(spans={})
         delivery.on_change = lambda facts: services.worker.note(spans=facts)
@@ -74,16 +79,16 @@ async def serve(
         checks = {"store": lambda: asyncio.to_thread(_check_store, services.home)}
         monitor.follow(client, lambda: "stopping" if stopping.is_set() else "ok", checks)
     queues = [services.home.task_queue, *([] if services.target.embedded else [names.SHARED_QUEUE])]
-    chores = [asyncio.create_task(resend_spans(client, queue)) for queue in queues] if sender else []
-    housekeeping = asyncio.create_task(keep_house(client, services))
+    resends = [asyncio.create_task(resend_spans(client, queue)) for queue in queues] if sender else []
+    maintenance = asyncio.create_task(maintain_store(client, services))
     await stopping.wait()
-    housekeeping.cancel()
+    maintenance.cancel()
     if running.done() and (error := running.exception()):
         raise TakebackError("worker_failed", clean(f"The worker cannot serve {services.target}: {error}"))
     await _finish(drain, client, grace, hurry)
     # Not for long: the server may be gone, and all that a worker does is made to survive being cut off.
     endings = [asyncio.create_task(worker.shutdown()) for worker in workers]
-    await asyncio.wait([*endings, *chores], timeout=SHUTDOWN_PATIENCE)
+    await asyncio.wait([*endings, *resends], timeout=SHUTDOWN_TIMEOUT)
     if sender:
         sender.close()
     logger.info("Stopped.")
@@ -101,7 +106,7 @@ async def _finish(drain: Drain, client: Client, grace: float, hurry: asyncio.Eve
 
 
 def _check_store(home: Home) -> None:
-    """Also that it is still this worker's store, and not an empty folder where a volume was."""
+    """Raise unless the store can be written, and is still this worker's: not an empty folder where a volume was."""
     if not is_store_in_place(home):
         raise TakebackError("store_missing", f"The store in {home.path} is gone, or is another one.")
     write_file(home.path / "store" / "ready", b"ready\n")
@@ -116,7 +121,8 @@ def _runtime_that_logs_through_python() -> Runtime:
 async def serve_in_foreground(
     services: Services, on_ready: Callable[[], None], grace: float, address: str | None, json_log: bool
 ) -> None:
-    log, monitor = JsonLog() if json_log else None, None
+    log = JsonLog() if json_log else None
+    monitor = None
     if log:
         log.install()
     else:

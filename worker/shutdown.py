@@ -1,4 +1,4 @@
-"""A worker's last seconds: it begins nothing new, and lets what it has begun end.
+"""Shutting a worker down gracefully: it begins nothing new, and lets what it has begun end.
 
 A revert is one activity for each action, so the worker must go on polling until the revert is over.
 """
@@ -18,10 +18,12 @@ from takeback.contract import names
 
 _BETWEEN_ACTIONS = 5.0
 """A revert that has sent this worker nothing for so long is over, or is waiting for something else."""
-_ASKING_TIMEOUT = timedelta(seconds=1)
+_QUERY_TIMEOUT = timedelta(seconds=1)
 
 
 class Drain(Interceptor):
+    """Tracks the activities and reverts in progress, and holds back new ones once the shutdown has begun."""
+
     def __init__(self) -> None:
         self.begun = False
         self._at_work: list[str] = []
@@ -29,10 +31,10 @@ class Drain(Interceptor):
         """When each workflow that reverts last had an activity here."""
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _Gate(next, self)
+        return _DrainInbound(next, self)
 
     async def finish(self, client: Client) -> None:
-        """Returns once nothing is under way, which is at once for an idle worker."""
+        """Begin the shutdown, and wait until nothing is in progress. An idle worker does not wait."""
         self.begun = True
         while True:
             self._forget_old_reverts()
@@ -76,7 +78,7 @@ class Drain(Interceptor):
             del self._reverting[id]
 
 
-class _Gate(ActivityInboundInterceptor):
+class _DrainInbound(ActivityInboundInterceptor):
     def __init__(self, next: ActivityInboundInterceptor, drain: Drain) -> None:
         super().__init__(next)
         self._drain = drain
@@ -87,7 +89,7 @@ class _Gate(ActivityInboundInterceptor):
 
 async def _is_over(client: Client, workflow_id: str) -> bool:
     try:
-        status = await client.get_workflow_handle(workflow_id).query(names.STATUS_QUERY, rpc_timeout=_ASKING_TIMEOUT)
+        status = await client.get_workflow_handle(workflow_id).query(names.STATUS_QUERY, rpc_timeout=_QUERY_TIMEOUT)
     except Exception:
         return False
     return status["pending"] not in names.REVERTS

@@ -48,7 +48,7 @@ class StateSaving(Interceptor):
         return _RefusingResets
 
     def _note_reset(self) -> bool:
-        """Returns whether the store has a state from which the run can be revived."""
+        """Mark the run in the store as reset, if it has a state to be revived from. Returns whether it has."""
         info = workflow.info()
         with workflow.unsafe.sandbox_unrestricted(), suppress(TakebackError, OSError):
             run = newest_called(self._home, info.workflow_id)

@@ -32,7 +32,10 @@ def sandbox() -> SandboxedWorkflowRunner:
 
 
 def make_worker(client: Client, home: Home, interceptors: Sequence[Interceptor] = ()) -> Worker:
-    """Of the home's own queue. Workflows are on it with the embedded server, or if release 0.2 started them."""
+    """The worker of the home's own queue.
+
+    Workflows are on it with the embedded server, or if release 0.2 started them.
+    """
     activities = [*run_activities(home), *machine_activities(home)]
     return _worker(client, home.task_queue, [RunWorkflow], activities, interceptors)
 

@@ -19,7 +19,7 @@ from takeback.store.system.process_id import own_id
 from takeback.worker.connection.keys import Keys
 from takeback.worker.daemons import Daemon
 from takeback.worker.embedded.home_deletion import exit_when_home_is_gone
-from takeback.worker.embedded.server import START_PATIENCE
+from takeback.worker.embedded.server import START_TIMEOUT
 from takeback.worker.embedded.service_environment import inherited
 from takeback.worker.embedded.services import Services
 
@@ -90,10 +90,10 @@ class ConsoleDaemon:
         command = [sys.executable, "-P", "-m", __name__]
         ports = {name: earlier.get(name) for name in ("port", "uiPort")}
         self.daemon.start(command, environment, python=sys.executable, **ports, **wanted)
-        await wait_until_async(lambda: self.daemon.facts.get("ready") or not self.daemon.pid, START_PATIENCE)
+        await wait_until_async(lambda: self.daemon.facts.get("ready") or not self.daemon.pid, START_TIMEOUT)
         if not self.daemon.facts.get("ready"):
             self.daemon.note(settings={} if earlier.get("foreground") else earlier.get("settings", {}))
-            raise TakebackError("console_failed", f"The console did not start: {self.daemon.last_words()}")
+            raise TakebackError("console_failed", f"The console did not start: {self.daemon.last_error()}")
 
 
 def _secrets_in_use() -> dict[str, Any]:

@@ -81,7 +81,7 @@ async def _traces(session: Session) -> Finding:
     if here and here != in_force:
         return "warning", "this shell's OTEL_* settings are not the worker's; `takeback up` applies them"
     is_tracing = worker.pid and trace_settings.destination(in_force)
-    if is_tracing and (troubles := span_delivery.troubles_in(worker.facts.get("spans", {}))):
+    if is_tracing and (troubles := span_delivery.problems_in(worker.facts.get("spans", {}))):
         return "warning", "; ".join([trace_settings.describe(in_force), *troubles])
     return "ok", trace_settings.describe(in_force)
 

@@ -44,7 +44,7 @@ _WARM = [
     "takeback.effects.mail.sending",
     "takeback.effects.sql.sqlite.connection.tracked",
     "takeback.worker.serve",
-    "takeback.worker.observability.telemetry",
+    "takeback.worker.observability.span_sender",
     "takeback.worker.plugin.plugin",
     "takeback.contract.policy.loading",
     "opentelemetry.exporter.otlp.proto.http.trace_exporter",

@@ -17,7 +17,7 @@ from support.paths import ROOT
 from takeback import __version__
 from takeback.control.cli.main import cli
 from takeback.worker.observability.metrics import EventCounters
-from takeback.worker.observability.run_counts import Census
+from takeback.worker.observability.run_counts import RunCounts
 
 DEPLOY = ROOT / "deploy"
 
@@ -63,7 +63,9 @@ def test_the_image_gets_every_folder_of_the_package():
 def test_the_dashboard_the_alerts_and_the_manual_name_the_metrics_that_exist():
     EventCounters(registry := CollectorRegistry())
     existing = {*re.findall(r"TYPE (\w+)", generate_latest(registry).decode()), "takeback_ready"}
-    existing = {name for name in existing if not name.endswith("_created")} | {each.name for each in Census().gauges()}
+    existing = {name for name in existing if not name.endswith("_created")} | {
+        each.name for each in RunCounts().gauges()
+    }
 
     def named(source):
         return {re.sub("_(bucket|count|sum)$", "", name) for name in re.findall(r"\btakeback_[a-z_]+", source)}

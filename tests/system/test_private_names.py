@@ -54,6 +54,8 @@ def defined_in(tree):
             yield node.id
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and is_own_object(node.value):
             yield node.attr
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "vars(self).update":
+            yield from (keyword.arg for keyword in node.keywords)
 
 
 def used_in(tree):

@@ -9,16 +9,16 @@ from prometheus_client import CollectorRegistry
 from support.harness.project import until
 from support.servers.otlp_collector import attributes, over_grpc, over_http
 from takeback.contract.model.base import RunEvent
-from takeback.worker.observability import telemetry
+from takeback.worker.observability import span_sender
 from takeback.worker.observability.metrics import EventCounters
-from takeback.worker.observability.span_delivery import delivery, troubles_in
+from takeback.worker.observability.span_delivery import delivery, problems_in
 
 
 class Line:
     """A sender and its collector."""
 
     def __init__(self, collector):
-        self.collector, self.sender, self.facts = collector, telemetry.SpanSender(), {}
+        self.collector, self.sender, self.facts = collector, span_sender.SpanSender(), {}
         EventCounters(registry := CollectorRegistry())
         self._metric = lambda: registry.get_sample_value("takeback_spans_dropped_total")
         self._dropped_before = self._metric()
@@ -43,7 +43,7 @@ def ids_of(spans):
 
 @pytest.fixture
 def connect(monkeypatch):
-    monkeypatch.setattr(telemetry, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(span_sender, "_FIRST_PAUSE", 0.001)
 
     def make(answer):
         collector = stack.enter_context(over_grpc() if isinstance(answer, StatusCode) else over_http())
@@ -67,7 +67,7 @@ def test_a_batch_that_is_refused_is_dropped_and_counted_and_later_spans_leave(co
     line.send("later")
     until(lambda: line.arrived)
     assert (line.arrived, line.dropped) == (["later"], 1)
-    assert "Dropped 1 span" in caplog.text and "has dropped" in troubles_in(line.facts)[0]
+    assert "Dropped 1 span" in caplog.text and "has dropped" in problems_in(line.facts)[0]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_spans_that_a_success_rejects_are_counted(connect, like):
 
 
 def test_spans_that_find_no_room_to_wait_are_counted(connect, monkeypatch):
-    monkeypatch.setattr(telemetry, "BACKLOG", 2)
+    monkeypatch.setattr(span_sender, "BACKLOG", 2)
     line = connect(401)
     line.collector.refusing = True
     line.send("first")

@@ -37,8 +37,8 @@ _RUNS_TO_TRY = 20
 _TIMEOUT = timedelta(seconds=5)
 _HIDDEN = "Encoded failure"
 _KEY_ERRORS = ("missing_key", "wrong_key", "damaged_payload")
-_SIGNS = (f"takeback: the run is {names.MOVING}", "[TMPRL1101]")
-"""By which a client knows to ask again. A failed query brings it no more than the message."""
+_RETRY_PREFIXES = (f"takeback: the run is {names.MOVING}", "[TMPRL1101]")
+"""These stay readable, so that a client knows to ask again. A failed query brings it no more than the message."""
 
 
 def recipient(workflow_id: str | None, activity_type: str | None = None) -> bytes:
@@ -47,7 +47,10 @@ def recipient(workflow_id: str | None, activity_type: str | None = None) -> byte
 
 
 class Encryption(PayloadCodec, WithSerializationContext):
-    """What is plain is read as it is: an old history, or a signal from Temporal's own CLI."""
+    """Encrypts payloads with AES-GCM.
+
+    What is plain is read as it is: an old history, or a signal from Temporal's own CLI.
+    """
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
@@ -71,7 +74,7 @@ class Encryption(PayloadCodec, WithSerializationContext):
         return bound
 
     def recipient_of(self, payload: Payload) -> bytes | None:
-        """None unless one of the keys has encrypted it."""
+        """Whom a payload was encrypted for. None unless one of the keys has encrypted it."""
         with suppress(TakebackError):
             self._decrypt(payload)
             return payload.metadata.get(_RECIPIENT, b"") if _is_ours(payload) else None
@@ -86,11 +89,11 @@ class Encryption(PayloadCodec, WithSerializationContext):
 
     def _encrypt(self, payload: Payload, key_id: str) -> Payload:
         nonce = os.urandom(_NONCE_SIZE)
-        sealed = self._ciphers[key_id].encrypt(nonce, payload.SerializeToString(), self._recipient)
+        ciphertext = self._ciphers[key_id].encrypt(nonce, payload.SerializeToString(), self._recipient)
         metadata = {"encoding": names.ENCRYPTED_ENCODING, _KEY_ID: key_id.encode()}
         if self._recipient:
             metadata[_RECIPIENT] = self._recipient
-        return Payload(metadata=metadata, data=nonce + sealed)
+        return Payload(metadata=metadata, data=nonce + ciphertext)
 
     def _decrypt(self, payload: Payload) -> Payload:
         key_id = payload.metadata.get(_KEY_ID, b"").decode(errors="replace")
@@ -108,7 +111,7 @@ class Encryption(PayloadCodec, WithSerializationContext):
 
 
 class _Layered(PayloadCodec, WithSerializationContext):
-    """Another codec works on plain payloads, since it may compress them."""
+    """Encryption around the user's own codec, which sees plain payloads since it may compress them."""
 
     def __init__(self, inner: PayloadCodec, outer: Encryption) -> None:
         self._inner, self._outer = inner, outer
@@ -126,6 +129,8 @@ class _Layered(PayloadCodec, WithSerializationContext):
 
 @cache
 def _hiding(base: type[DefaultFailureConverter]) -> type[FailureConverter]:
+    """A subclass of the failure converter that puts messages and stack traces into an encrypted payload."""
+
     def to_failure(self: DefaultFailureConverter, error: BaseException, convert: PayloadConverter, to: Failure) -> None:
         base.to_failure(self, error, convert, to)
         if isinstance(error, TakebackError) and error.code in _KEY_ERRORS:
@@ -134,8 +139,8 @@ def _hiding(base: type[DefaultFailureConverter]) -> type[FailureConverter]:
             if to.message != _HIDDEN or not to.HasField("encoded_attributes"):
                 hidden = {"message": to.message, "stack_trace": to.stack_trace}
                 to.encoded_attributes.CopyFrom(convert.to_payloads([hidden])[0])
-                sign = next((sign for sign in _SIGNS if to.message.startswith(sign)), _HIDDEN)
-                to.message, to.stack_trace = sign, ""
+                prefix = next((prefix for prefix in _RETRY_PREFIXES if to.message.startswith(prefix)), _HIDDEN)
+                to.message, to.stack_trace = prefix, ""
             if not to.HasField("cause"):
                 return
             to = to.cause
@@ -144,8 +149,12 @@ def _hiding(base: type[DefaultFailureConverter]) -> type[FailureConverter]:
 
 
 async def check_namespace(client: Client, keys: Keys) -> None:
-    """Workers share their namespace's tasks, so one that can read none of its newest open runs must not join."""
-    query, lacking = f"WorkflowType = '{names.RUN_WORKFLOW}' AND ExecutionStatus = 'Running'", None
+    """Raise if these keys can read none of the namespace's newest open runs.
+
+    Workers share their namespace's tasks, so such a worker must not join.
+    """
+    query = f"WorkflowType = '{names.RUN_WORKFLOW}' AND ExecutionStatus = 'Running'"
+    lacking = None
     with suppress(RPCError):
         async for run in client.list_workflows(query, limit=_RUNS_TO_TRY, page_size=_RUNS_TO_TRY, rpc_timeout=_TIMEOUT):
             if not (fields := run.raw_info.memo.fields.values()):
@@ -170,10 +179,14 @@ def is_encrypted(converter: DataConverter) -> bool:
 
 
 def encrypted(converter: DataConverter, keys: Keys) -> DataConverter:
-    """With no keys, it only refuses what is encrypted, which a workflow would otherwise take for malformed."""
+    """The converter with encryption added.
+
+    With no keys, it only refuses what is encrypted, which a workflow would otherwise take for malformed.
+    """
     if is_encrypted(converter):
         return converter
-    ours, theirs, failures = Encryption(keys), converter.payload_codec, converter.failure_converter_class
+    ours, theirs = Encryption(keys), converter.payload_codec
+    failures = converter.failure_converter_class
     if keys.writing and issubclass(failures, DefaultFailureConverter):
         failures = _hiding(failures)
     return replace(

@@ -38,7 +38,7 @@ class Keys:
         return _parse(text, KEY_VARIABLE) if text else cls()
 
     def with_server_key(self, key: ServerKey | None) -> "Keys":
-        """A key of the user's own still does the encrypting."""
+        """These keys and the server's. A key of the user's own still does the encrypting."""
         if key is None:
             return self
         key_id = _id_of(key.secret)
@@ -53,7 +53,7 @@ class Keys:
 
 
 def absolute_file(environment: Mapping[str, str]) -> dict[str, str]:
-    """For a process that starts in another folder."""
+    """The key file's variable with an absolute path, for a process that starts in another folder."""
     path = environment.get(FILE_VARIABLE)
     return {FILE_VARIABLE: os.path.abspath(os.path.expanduser(path))} if path else {}
 
@@ -75,7 +75,7 @@ def _read(path: str) -> str:
 
 
 def _parse(text: str, source: str) -> Keys:
-    """No error quotes an entry, since a key with a slip in it is still most of a key."""
+    """Read a list of keys. No error quotes an entry, since a key with a slip in it is still most of a key."""
     entries = re.sub(r"#[^\r\n]*", "", text).replace(",", " ").split()
     how = "Make one with `openssl rand -base64 32`."
     if not entries:

@@ -1,4 +1,4 @@
-"""Keeping from a worker whatever was not made with the server's key, when anybody can write to that server.
+"""Refusing tasks that were not made with the server's key, on a server to which anybody can write.
 
 Tasks are changed as they arrive, before any payload is decoded. Each rule depends only on the task's payloads and its
 time, so a replay leaves out the same things.
@@ -39,6 +39,8 @@ class _Workflow:
 
 
 class TaskScreen:
+    """Checks each task that a worker receives, and changes or drops what the key's owner did not send."""
+
     def __init__(self, keys: Keys, since: float) -> None:
         self._encryption, self._since = Encryption(keys), since
         self._workflows: dict[str, _Workflow] = {}
@@ -51,7 +53,7 @@ class TaskScreen:
             start.activity_type = REFUSED
 
     def check_activation(self, activation: Activation) -> str | None:
-        """Returns the id of its workflow if that has to be terminated."""
+        """Screen an activation's jobs. Returns the id of its workflow if that has to be terminated."""
         for job in activation.jobs:
             if job.HasField("initialize_workflow"):
                 self._workflows[activation.run_id] = _Workflow(job.initialize_workflow.workflow_id)
@@ -69,7 +71,7 @@ class TaskScreen:
         return workflow.id if workflow.is_refused else None
 
     def _admit(self, job: ActivationJob, workflow: _Workflow) -> bool:
-        """False for a job that is to be left out. Others that are not genuine are turned into failures."""
+        """Whether to keep a job. One that is kept and is not genuine is turned into a failure."""
         kind = job.WhichOneof("variant")
         if workflow.is_refused and kind not in ("initialize_workflow", "query_workflow"):
             return False

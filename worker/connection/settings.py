@@ -28,6 +28,8 @@ _HUNG_UP = "it broke the connection off, perhaps for want of --tls or a client c
 
 @dataclass(frozen=True)
 class ServerTarget:
+    """A Temporal server and namespace, with the settings to connect to it."""
+
     address: str
     namespace: str = DEFAULT_NAMESPACE
     embedded: bool = False
@@ -62,9 +64,10 @@ class ServerTarget:
         return Keys.configured().with_server_key(self.server_key)
 
     async def connect(self, with_logs: bool = False, runtime: Runtime | None = None) -> Client:
-        """A worker connects `with_logs`."""
+        """Connect a client, with encryption and the codec. `with_logs` is for a worker, which wants the SDK's logs."""
         runtime = runtime or (None if with_logs else _quiet_runtime())
-        converter, keys = DataConverter.default if self.embedded else self._converter(), self.keys()
+        converter = DataConverter.default if self.embedded else self._converter()
+        keys = self.keys()
         if keys.by_id or not with_logs:  # Any codec slows each of a worker's tasks.
             converter = encrypted(converter, keys)
         try:
@@ -91,7 +94,10 @@ class ServerTarget:
 
 @cache
 def _quiet_runtime() -> Runtime:
-    """By default the SDK logs its retries to standard output, which belongs to a command or to JSON."""
+    """A runtime that logs nothing.
+
+    The SDK logs its retries to standard output, which belongs to a command or to JSON.
+    """
     return Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
 
 
@@ -103,7 +109,7 @@ def _profile(variables: Mapping[str, str]) -> ClientConfigProfile:
 
 
 def _codec_table(variables: Mapping[str, str]) -> dict[str, str]:
-    """The SDK reads a profile's connection settings, but not its codec."""
+    """The codec settings of the Temporal profile, which the SDK does not read."""
     import platformdirs
 
     path = variables.get("TEMPORAL_CONFIG_FILE") or Path(platformdirs.user_config_dir("temporalio"), "temporal.toml")

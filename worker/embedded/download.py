@@ -13,7 +13,7 @@ PACKAGE = "temporalio-cli >=1.7,<2"
 
 
 def installed() -> list[str]:
-    """The setting alone, if there is one. Otherwise what is on PATH, then what was downloaded."""
+    """The Temporal programs at hand: the setting's alone, or else the one on PATH and then the downloaded one."""
     if configured := os.environ.get(PROGRAM_VARIABLE):
         found = shutil.which(os.path.expanduser(configured))
         if found is None:

@@ -10,13 +10,13 @@ from takeback.store.system.polling import wait_until
 from takeback.worker.isolation import LOOPBACK
 
 _PORTS = range(20000, 32000)  # Below those that the system hands to outgoing connections.
-_PATIENCE = 1.0
+_RELEASE_TIMEOUT = 1.0
 """A process that has just died keeps its port until the last of its threads has gone."""
 
 
 def free_port(preferred: int | None, taken: Container[int] = ()) -> int:
     if preferred:
-        wait_until(lambda: is_free(preferred), _PATIENCE)
+        wait_until(lambda: is_free(preferred), _RELEASE_TIMEOUT)
     for port in (preferred, *random.sample(_PORTS, 100)):
         if port and port not in taken and is_free(port):
             return port

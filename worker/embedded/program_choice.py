@@ -26,7 +26,7 @@ from takeback.worker.embedded.ports import free_port
 from takeback.worker.embedded.service_environment import for_the_server
 from takeback.worker.isolation import LOOPBACK
 
-_PATIENCE = 60.0
+_START_TIMEOUT = 60.0
 _COLUMNS = "SELECT t.name, c.name FROM sqlite_master t, pragma_table_xinfo(t.name) c WHERE t.type = 'table'"
 
 
@@ -36,9 +36,10 @@ class ProgramChoice:
         self._record = database.with_name("server-program.json")
 
     def candidates(self) -> Iterator[str]:
-        """The setting alone, if there is one. Otherwise the kept program comes first."""
+        """The programs to try: the setting's alone, or else the kept one and then those installed."""
         kept = (read_hint(self._record) or {}).get("kept")
-        if kept and not os.environ.get(PROGRAM_VARIABLE) and self._database.exists() and shutil.which(kept):
+        is_kept_wanted = self._database.exists() and not os.environ.get(PROGRAM_VARIABLE)
+        if kept and is_kept_wanted and shutil.which(kept):
             yield kept
         yield from download.installed()
 
@@ -46,7 +47,8 @@ class ProgramChoice:
         if not self._database.exists():
             return download.obtain(say)
         program = next(filter(self._fits, self.candidates()), None)
-        if program is None and not os.environ.get(PROGRAM_VARIABLE) and not download.cached():
+        may_download = not (os.environ.get(PROGRAM_VARIABLE) or download.cached())
+        if program is None and may_download:
             program = next(filter(self._fits, [download.download(say)]), None)
         if program is None:
             maker = (read_hint(self._record) or {}).get("version") or "the Temporal CLI that you had before"
@@ -80,14 +82,14 @@ def _identity(program: str) -> str:
 
 
 def _version(program: str) -> str:
-    said = subprocess.run(
+    output = subprocess.run(
         [program, "--version"], env=for_the_server(), capture_output=True, text=True, errors="replace"
     )
-    return said.stdout.strip()
+    return output.stdout.strip()
 
 
 def _keep(program: str, pid: int) -> str:
-    """A link or copy in the cache, which all homes share. If none can be made, the program itself."""
+    """Link or copy the program into the cache that all homes share, and return that path. If that fails, its own."""
     import psutil
 
     with suppress(OSError, psutil.Error):
@@ -113,13 +115,18 @@ def _columns_in(database: Path) -> set[tuple[str, str]]:
 
 
 def _columns_made_by(program: str) -> set[tuple[str, str]]:
-    """The only way to ask is to start it on an empty database. It has made that by the time its port is open."""
+    """The columns that a program makes, found by starting it on an empty database.
+
+    It has made them by the time its port is open.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         database, port = Path(scratch, "empty.db"), free_port(None)
         command = [program, "server", "start-dev", "--headless", "--port", str(port), "--db-filename", str(database)]
         quiet = subprocess.DEVNULL
         with subprocess.Popen(command, env=for_the_server(), stdin=quiet, stdout=quiet, stderr=quiet) as server:
-            wait_until(lambda: server.poll() is not None or (database.exists() and _is_open(port)), _PATIENCE, 0.05)
+            wait_until(
+                lambda: server.poll() is not None or (database.exists() and _is_open(port)), _START_TIMEOUT, 0.05
+            )
             server.kill()
         return _columns_in(database)
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from takeback.worker.embedded.program_choice import ProgramChoice
     from takeback.worker.isolation.choice import Protection
 
-START_PATIENCE = 60.0
+START_TIMEOUT = 60.0
 CLOSED_RUNS_KEPT = timedelta(days=30)
 _ATTRIBUTES = {names.STATE_ATTRIBUTE: "Keyword", names.NEEDS_PERSON_ATTRIBUTE: "Bool"}
 # The defaults are made for a cluster, and cost a single machine several times the latency.
@@ -54,7 +54,10 @@ class EmbeddedServer:
         return ServerTarget(address, embedded=True, server_key=ServerKey.of(self._home))
 
     def has_had(self, address: str) -> bool:
-        """An address that it has lost counts too: whoever took that port must not be taken for the user's cluster."""
+        """Whether this server is or was at the address.
+
+        One that it has lost counts too: whoever took that port must not be taken for the user's cluster.
+        """
         return address in (f"{host}:{port}" for host in (LOOPBACK, "localhost") for port in self._ports)
 
     @property
@@ -64,7 +67,7 @@ class EmbeddedServer:
 
     @property
     def protection(self) -> "Protection | None":
-        """The one in force. None for a server that release 0.3 or an earlier one started, which anybody can use."""
+        """How the server is protected. None if release 0.3 or an earlier one started it: anybody can use that one."""
         return self.daemon.facts.get("protection")
 
     @property
@@ -82,10 +85,12 @@ class EmbeddedServer:
         return ProgramChoice(self.database)
 
     def spawn(self, say: Callable[[str], None]) -> None:
-        """On the same port as last time if it is free, so that whoever knows the address finds it again."""
+        """Start the server, on its last port if that is free, so that whoever knows the address finds it again."""
         from takeback.worker.isolation.choice import best_protection
 
-        program, protection, last = self.programs.choose(say), best_protection(), self.daemon.facts
+        program = self.programs.choose(say)
+        protection = best_protection()
+        last = self.daemon.facts
         end_process(last.get("proxy"))  # It has the port for a moment after its server has gone.
         port = free_port(last.get("port"))
         command = [program, "server", "start-dev", "--ip", LOOPBACK, "--log-level", "error"]
@@ -114,7 +119,7 @@ class EmbeddedServer:
         )
 
     async def wait_until_ready(self) -> None:
-        deadline = time.monotonic() + START_PATIENCE
+        deadline = time.monotonic() + START_TIMEOUT
         while self.daemon.pid and time.monotonic() < deadline:
             with suppress(TakebackError, RPCError):
                 if await self._set_up() and (pid := self.daemon.pid):
@@ -123,7 +128,7 @@ class EmbeddedServer:
                     return
             await asyncio.sleep(0.05)
         self.daemon.stop()
-        raise TakebackError("server_failed", f"The embedded Temporal server did not start: {self.daemon.last_words()}")
+        raise TakebackError("server_failed", f"The embedded Temporal server did not start: {self.daemon.last_error()}")
 
     async def _set_up(self) -> bool:
         client = await self.target.connect()

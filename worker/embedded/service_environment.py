@@ -34,5 +34,5 @@ def inherited(*patterns: str) -> dict[str, str]:
 
 
 def for_the_server() -> dict[str, str]:
-    """It does not start without a user's name, which a container may lack."""
+    """The server's environment. It does not start without a user's name, which a container may lack."""
     return {"USER": str(os.geteuid())} | inherited(*_GO_RUNTIME)

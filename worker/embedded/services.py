@@ -21,7 +21,7 @@ from takeback.worker.connection.encryption import check_namespace
 from takeback.worker.connection.keys import Keys, absolute_file
 from takeback.worker.connection.settings import DEFAULT_NAMESPACE, ServerTarget
 from takeback.worker.daemons import Daemon
-from takeback.worker.embedded.server import START_PATIENCE, EmbeddedServer
+from takeback.worker.embedded.server import START_TIMEOUT, EmbeddedServer
 from takeback.worker.embedded.service_environment import FOR_A_SHARED_STORE, FOR_A_WORKER, inherited
 from takeback.worker.observability import trace_settings
 
@@ -29,6 +29,8 @@ _SERVER_TRIES = 3
 
 
 class Services:
+    """A home's embedded server and worker, or its worker for the user's own cluster."""
+
     def __init__(self, home: Home, flags: Mapping[str, str], say: Callable[[str], None]) -> None:
         self.home, self._say = home, say
         self.server = EmbeddedServer(home)
@@ -55,22 +57,22 @@ class Services:
         return self._external is not None or self.server.database.exists() or any(saved_states)
 
     async def ensure(self, worker: bool = True, apply_tracing: bool = False) -> None:
-        """Callers at the same time start one of each between them."""
+        """Start the server and the worker if need be. Callers at the same time start one of each between them."""
         self._check_keys()
-        if self._server_is_up and not (worker and self._worker_is_due(apply_tracing)):
+        if self._server_is_up and not (worker and self._worker_needs_start(apply_tracing)):
             return
         if self._external:
             await self._external.connect()
-        async with self._turn():
+        async with self._locked():
             if not self._server_is_up:
                 await self._start_server()
-            if worker and self._worker_is_due(apply_tracing):
+            if worker and self._worker_needs_start(apply_tracing):
                 await self._start_worker(apply_tracing)
 
     async def become_the_worker(self, grace: float = 0) -> None:
         """Put this process on record in place of the worker in the background."""
         await self.ensure(worker=False)
-        async with self._turn():
+        async with self._locked():
             if self.worker.pid and self.worker.facts.get("foreground"):
                 raise TakebackError("worker_running", f"This home's worker is already running (pid {self.worker.pid}).")
             facts = self._worker_facts(trace_settings.settings_in(os.environ)) | await self._commit_to_keys()
@@ -87,7 +89,7 @@ class Services:
             return {"server": self.server.daemon.stop(), "worker": next(filter(None, stopped), None)}
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
+    async def _locked(self) -> AsyncIterator[None]:
         with ExitStack() as lock:
             await asyncio.to_thread(lock.enter_context, locked(self.home.services / "services.lock"))
             yield
@@ -98,14 +100,20 @@ class Services:
         return {"address": target.address, "version": __version__, "tracing": dict(tracing), "serverKey": has_key}
 
     def _check_keys(self) -> None:
-        """Before anything is sent: a worker without the key would use up the attempts of activities that wait."""
+        """Raise if the key of this home's runs is not set.
+
+        A worker without it would use up the attempts of activities that wait.
+        """
         keys, in_use = Keys.configured(), (read_hint(self._key_record) or {}).get("key")
         if in_use and in_use not in keys.by_id:
             error = keys.lacking(in_use, "This home's runs are")
             raise TakebackError(error.code, f"{error.reason} If it is lost for good, delete {self._key_record}.")
 
     async def _commit_to_keys(self) -> dict[str, object]:
-        """Before a worker starts, and the last one is stopped. Returns the facts for its record."""
+        """Check and record the keys, before a worker starts and the last one is stopped.
+
+        Returns the facts for its record.
+        """
         keys = Keys.configured()
         if self._external:
             await check_namespace(await self._external.connect(), keys)
@@ -114,10 +122,14 @@ class Services:
         return {"keys": list(keys.by_id), "writingKey": keys.writing}
 
     def _worker_has_keys(self, apply: bool) -> bool:
-        """It gets a key that it lacks at once, and other changes from `up` and `run`."""
+        """Whether the worker can stay as to its keys.
+
+        It gets one that it lacks at once, and other changes from `up` and `run`.
+        """
         keys, facts = Keys.configured(), self.worker.facts
         its_own = facts.get("keys", [])
-        if facts.get("foreground") and keys.writing and keys.writing not in its_own:
+        lacks_writing_key = keys.writing and keys.writing not in its_own
+        if facts.get("foreground") and lacks_writing_key:
             reason = f"This home's worker (pid {self.worker.pid}) lacks the key {keys.writing}. Restart it with it."
             raise TakebackError("wrong_key", reason)
         if apply and keys.by_id:
@@ -128,11 +140,12 @@ class Services:
     def _server_is_up(self) -> bool:
         return self._external is not None or self.server.is_ready
 
-    def _worker_is_due(self, apply_tracing: bool) -> bool:
+    def _worker_needs_start(self, apply_tracing: bool) -> bool:
         facts = self.worker.facts
         if not self.worker.pid:
             return True
-        if facts.get("foreground") and self.target.server_key and not facts.get("serverKey"):
+        lacks_server_key = self.target.server_key and not facts.get("serverKey")
+        if facts.get("foreground") and lacks_server_key:
             reason = f"This home's worker (pid {self.worker.pid}) was started without the server's key. Restart it."
             raise TakebackError("wrong_key", reason)
         wanted = self._worker_facts(self._tracing(apply_tracing))
@@ -142,7 +155,10 @@ class Services:
         return not (usable or facts.get("foreground"))
 
     def _tracing(self, apply: bool) -> dict[str, str]:
-        """A worker keeps its tracing settings until `up` or `run` is given others, or until `down`."""
+        """The tracing settings for the worker.
+
+        It keeps its own until `up` or `run` is given others, or until `down`.
+        """
         given, kept = trace_settings.settings_in(os.environ), self.worker.facts.get("tracing", {})
         return dict(given or kept) if apply else dict(kept or ({} if self.worker.pid else given))
 
@@ -160,7 +176,7 @@ class Services:
                     raise
 
     def _stop_earlier_release(self) -> None:
-        """Its server is open to everyone, and its console shows viewers too much."""
+        """Stop an earlier release's services. Its server is open to everyone, and its console shows too much."""
         console = Daemon(self.home.services / "console.json")
         if console.pid and not console.facts.get("foreground"):
             self._say("Stopping the console of an earlier release. `takeback up` starts the new one.")
@@ -169,7 +185,7 @@ class Services:
                 daemon.stop()
 
     def environment(self) -> dict[str, str]:
-        """For the worker, and for a service that may start one."""
+        """The environment for the worker, and for a service that may start one."""
         patterns = FOR_A_WORKER
         with suppress(TakebackError):  # The worker says what is wrong with the settings.
             if self._external and load_store_settings().url:
@@ -183,6 +199,6 @@ class Services:
         await asyncio.to_thread(self.worker.stop)
         command = [sys.executable, "-P", "-m", "takeback.worker.serve"]
         self.worker.start(command, self.environment() | tracing, python=sys.executable, **facts)
-        await wait_until_async(lambda: self.worker.facts.get("ready") or not self.worker.pid, START_PATIENCE)
+        await wait_until_async(lambda: self.worker.facts.get("ready") or not self.worker.pid, START_TIMEOUT)
         if not self.worker.facts.get("ready"):
-            raise TakebackError("worker_failed", f"The worker did not start: {self.worker.last_words()}")
+            raise TakebackError("worker_failed", f"The worker did not start: {self.worker.last_error()}")

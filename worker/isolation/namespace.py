@@ -17,7 +17,7 @@ _IFF_UP = 1
 
 
 class Namespace(PrivateNetwork):
-    """Making one moves this process into it, for good. Sockets that are open already stay outside."""
+    """A new network namespace. Making one moves this process into it for good, and open sockets stay outside."""
 
     def __init__(self) -> None:
         user, group = os.geteuid(), os.getegid()

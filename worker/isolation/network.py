@@ -9,7 +9,7 @@ from takeback.worker.isolation import libc
 
 
 class PrivateNetwork(ABC):
-    """Only this process can reach the ports of a program that it starts here. Making one may raise `OSError`."""
+    """A place to start a program whose ports only this process can reach. Making one may raise `OSError`."""
 
     @abstractmethod
     def start(self, command: list[str]) -> "subprocess.Popen[bytes]": ...

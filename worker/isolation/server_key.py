@@ -25,7 +25,7 @@ class ServerKey:
 
     @classmethod
     def of(cls, home: Home) -> "ServerKey | None":
-        """A home that has had a key keeps it, because its histories replay only with it."""
+        """The home's key, if any. A home that has had one keeps it, because its histories replay only with it."""
         fields = read_json(cls.path_in(home))
         return cls(base64.b64decode(fields["secret"]), fields["since"]) if fields else None
 
@@ -37,7 +37,7 @@ class ServerKey:
 
     @classmethod
     def for_address(cls, address: str) -> "ServerKey | None":
-        """For a program that was only told where the server is."""
+        """The key of the embedded server at this address, if any, for a program that was only told where it is."""
         host, _, port = address.rpartition(":")
         if host not in (LOOPBACK, "localhost"):
             return None

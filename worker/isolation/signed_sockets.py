@@ -65,7 +65,7 @@ class SignedSockets(PrivateNetwork):
         return process
 
     def _install_filter(self, parent: socket.socket) -> None:
-        """Runs in the child. The parent gets the descriptor from which the calls are read."""
+        """Install the seccomp filter in the child, and send the parent the descriptor from which calls are read."""
         die_with_parent()
         steps = [
             (_BPF_LOAD, 0, 0, 0),  # The number of the call.

@@ -24,7 +24,7 @@ logger = logging.getLogger("takeback.worker")
 
 _events = logging.getLogger("takeback.events")
 _LONGEST_LINE = 2000
-_activitys_run: ContextVar[Json | None] = ContextVar("takeback.logs.run", default=None)
+_activity_run_ids: ContextVar[Json | None] = ContextVar("takeback.logs.run", default=None)
 
 
 def log_as_text() -> None:
@@ -32,6 +32,8 @@ def log_as_text() -> None:
 
 
 class JsonLog(logging.Formatter, Interceptor):
+    """Formats log records as JSON, and as an interceptor learns which run each belongs to."""
+
     def __init__(self) -> None:
         super().__init__()
         self._secrets = secrets_in(os.environ)
@@ -47,9 +49,9 @@ class JsonLog(logging.Formatter, Interceptor):
         workflow.logger.workflow_info_on_message = activity.logger.activity_info_on_message = False
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        return _NamesTheRun(next)
+        return _RunIdsInbound(next)
 
-    def hear(self, seen: SeenRun, event: RunEvent, is_new: bool) -> None:
+    def on_event(self, seen: SeenRun, event: RunEvent, is_new: bool) -> None:
         ids = _ids(event.run_id, seen.key)
         self._runs[workflow_id := workflow.info().workflow_id] = ids
         self._runs.move_to_end(workflow_id)
@@ -88,7 +90,7 @@ class JsonLog(logging.Formatter, Interceptor):
         return clean(text, _LONGEST_LINE, self._secrets)
 
     def _run_of(self, record: logging.LogRecord) -> Json:
-        if own := _activitys_run.get():
+        if own := _activity_run_ids.get():
             return own
         details = getattr(record, "temporal_workflow", None) or getattr(record, "temporal_activity", None) or {}
         workflow_id = details.get("workflow_id")
@@ -99,10 +101,10 @@ def _ids(run_id: str | None, key: str) -> Json:
     return {"runId": run_id, "traceId": f"{trace_id_of(key):032x}"}
 
 
-class _NamesTheRun(ActivityInboundInterceptor):
+class _RunIdsInbound(ActivityInboundInterceptor):
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         call = input.args[0] if input.args else None
         if isinstance(call, dict) and isinstance(key := call.get("key"), str):
             # Never reset: each activity has a task of its own, in which the SDK then logs its failure.
-            _activitys_run.set({**_ids(activity.info().workflow_id, key), "activity": activity.info().activity_type})
+            _activity_run_ids.set({**_ids(activity.info().workflow_id, key), "activity": activity.info().activity_type})
         return await self.next.execute_activity(input)

@@ -19,7 +19,10 @@ _CAUSES = ("crash", "hang", "lost")
 
 
 class EventCounters:
-    """Every series exists from the start, since `increase` misses a series' first count."""
+    """Prometheus counters of runs' events.
+
+    Every series exists from the start, since `increase` misses a first count.
+    """
 
     def __init__(self, registry: CollectorRegistry) -> None:
         def counter(name: str, help: str, label: str, values: tuple[str, ...]) -> dict[str, Counter]:
@@ -37,7 +40,7 @@ class EventCounters:
         self._recoveries = {way: recoveries.labels(way) for way in _WAYS}
         registry.register(_DroppedSpans())
 
-    def hear(self, seen: SeenRun, event: RunEvent, is_new: bool) -> None:
+    def on_event(self, seen: SeenRun, event: RunEvent, is_new: bool) -> None:
         if event.type == names.FAILED:
             seen.notes.setdefault("failedAt", event.at)
         elif way := _recovered_by(event):

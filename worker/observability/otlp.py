@@ -1,6 +1,6 @@
-"""Offering a batch of spans to an OTLP collector, and what its answer means for that batch.
+"""Offering a batch of spans to an OTLP collector, and what its response means for that batch.
 
-OpenTelemetry's exporters know the settings, but report only success or failure. So their calls are listened to.
+OpenTelemetry's exporters know the settings, but report only success or failure. So their calls are wrapped.
 """
 
 import os
@@ -47,29 +47,31 @@ class ExportResult:
     """Of a batch that was taken in part."""
 
 
-Hear = Callable[[ExportResult], None]
+OnResult = Callable[[ExportResult], None]
 
 
 class Collector:
+    """Sends batches to the collector that the `OTEL_*` settings name."""
+
     def __init__(self) -> None:
-        self._answers: list[ExportResult] = []
-        self._exporter = (_over_grpc if protocol(os.environ) == "grpc" else _over_http)(self._answers.append)
+        self._results: list[ExportResult] = []
+        self._exporter = (_over_grpc if protocol(os.environ) == "grpc" else _over_http)(self._results.append)
 
     def offer(self, spans: Sequence[ReadableSpan]) -> ExportResult:
-        answer = self._export(spans)
-        if answer.verdict != "unclear":
-            return answer
+        result = self._export(spans)
+        if result.verdict != "unclear":
+            return result
         # What refuses even an empty batch has nothing against this one.
-        return replace(answer, verdict="refused" if self._export([]).verdict == "taken" else "later")
+        return replace(result, verdict="refused" if self._export([]).verdict == "taken" else "later")
 
     def _export(self, spans: Sequence[ReadableSpan]) -> ExportResult:
-        self._answers.clear()
-        with suppress(Exception):  # It has been heard, if it came from the call.
+        self._results.clear()
+        with suppress(Exception):  # It has been noted, if it came from the call.
             self._exporter.export(spans)
-        return self._answers[-1] if self._answers else ExportResult("too_large", "they could not be put in a request")
+        return self._results[-1] if self._results else ExportResult("too_large", "they could not be put in a request")
 
 
-def _over_http(hear: Hear) -> SpanExporter:
+def _over_http(on_result: OnResult) -> SpanExporter:
     import requests
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
@@ -78,30 +80,31 @@ def _over_http(hear: Hear) -> SpanExporter:
         session = entry_points(group="opentelemetry_otlp_credential_provider")[name].load()()
     request = session.request
 
-    def heard_request(*arguments: Any, **options: Any) -> Any:
+    def observed_request(*arguments: Any, **options: Any) -> Any:
         try:
             response = request(*arguments, **options)
         except Exception as error:
-            hear(ExportResult("later", f"the collector cannot be reached ({type(error).__name__})"))
+            on_result(ExportResult("later", f"the collector cannot be reached ({type(error).__name__})"))
             raise
-        hear(_http_answer(response.status_code, response.headers.get("content-type", ""), response.content))
+        on_result(_http_result(response.status_code, response.headers.get("content-type", ""), response.content))
         return response
 
-    session.request = heard_request  # type: ignore[method-assign]
+    session.request = observed_request  # type: ignore[method-assign]
     return OTLPSpanExporter(session=session)
 
 
-def _http_answer(status: int, content_type: str, body: bytes) -> ExportResult:
+def _http_result(status: int, content_type: str, body: bytes) -> ExportResult:
     if 200 <= status < 300:
         with suppress(DecodeError):
             return _taken(ExportTraceServiceResponse.FromString(body if "protobuf" in content_type else b""))
         return ExportResult("taken")
     # A port that speaks TLS answers plain HTTP with a 400 too, but not in one of OTLP's encodings.
-    is_foreign = status == 400 and body and "protobuf" not in content_type and "json" not in content_type
+    is_otlp = "protobuf" in content_type or "json" in content_type
+    is_foreign = status == 400 and body and not is_otlp
     return ExportResult("unclear" if is_foreign else _HTTP.get(status, "unclear"), f"the collector answered {status}")
 
 
-def _over_grpc(hear: Hear) -> SpanExporter:
+def _over_grpc(on_result: OnResult) -> SpanExporter:
     with needing("grpc", "Sending spans over gRPC"):
         import grpc
 
@@ -112,9 +115,9 @@ def _over_grpc(hear: Hear) -> SpanExporter:
                 code = error.code().name
                 is_throttled = "google.rpc.retryinfo-bin" in dict(error.trailing_metadata() or ())
                 verdict = "later" if is_throttled else _GRPC.get(code, "unclear")
-                hear(ExportResult(verdict, f"the collector answered {code}"))
+                on_result(ExportResult(verdict, f"the collector answered {code}"))
                 raise
-            hear(_taken(response))
+            on_result(_taken(response))
             return response
 
         return grpc_exporter(observed_export)

@@ -1,4 +1,4 @@
-"""How the namespace's runs stand now. It is read from Temporal's visibility store, so every worker says the same."""
+"""Counting the namespace's open and waiting runs, from Temporal's visibility store, so every worker says the same."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ from takeback.contract.errors import TakebackError
 from takeback.workflows.messages.visibility import REVERTING
 
 _OPEN = f"{names.ALL_RUNS} AND ExecutionStatus = 'Running'"
-_IN_TROUBLE = f"{names.NEEDS_PERSON_ATTRIBUTE} = true OR {names.STATE_ATTRIBUTE} IN {REVERTING!r}"
+_WAITING_OR_REVERTING = f"{names.NEEDS_PERSON_ATTRIBUTE} = true OR {names.STATE_ATTRIBUTE} IN {REVERTING!r}"
 
 
 @dataclass
-class Census:
+class RunCounts:
     open: int = 0
     waiting: int = 0
     stuck: int = 0
@@ -27,17 +27,17 @@ class Census:
     longest_revert: float = 0.0
 
     @classmethod
-    async def take(cls, client: Client) -> "Census":
-        census = cls(open=(await client.count_workflows(_OPEN, rpc_timeout=CALL_TIMEOUT)).count)
+    async def read(cls, client: Client) -> "RunCounts":
+        counts = cls(open=(await client.count_workflows(_OPEN, rpc_timeout=CALL_TIMEOUT)).count)
         try:
-            await census._go_through(client, f"{_OPEN} AND ({_IN_TROUBLE})")
+            await counts._count(client, f"{_OPEN} AND ({_WAITING_OR_REVERTING})")
         except RPCError as error:
             if error.status != RPCStatusCode.INVALID_ARGUMENT:
                 raise
-            await census._go_through(client, _OPEN)  # The attributes are not registered, and memos cannot be searched.
-        return census
+            await counts._count(client, _OPEN)  # The attributes are not registered, and memos cannot be searched.
+        return counts
 
-    async def _go_through(self, client: Client, query: str) -> None:
+    async def _count(self, client: Client, query: str) -> None:
         async for run in client.list_workflows(query, rpc_timeout=CALL_TIMEOUT):
             if await _read(run, names.KEEPER_MEMO):
                 continue  # Its keeper is listed too.
@@ -62,7 +62,7 @@ class Census:
 
 
 async def _read(run: WorkflowExecution, name: str) -> Any:
-    """A run that is encrypted with another key still shows its search attributes."""
+    """A value from a run's memo, or else from its search attributes, which show even under another key."""
     with suppress(TakebackError, KeyError):
         return await run.memo_value(name)
     return next((pair.value for pair in run.typed_search_attributes if pair.key.name == name), None)

@@ -1,4 +1,4 @@
-"""How this process's spans fare, for its log, its metrics and `takeback doctor`."""
+"""Counting this process's dropped and delayed spans, for its log, its metrics and `takeback doctor`."""
 
 import logging
 import threading
@@ -21,23 +21,23 @@ class SpanDelivery:
         logging.getLogger("takeback").warning("Dropped %s for good: %s.", count(spans, "span"), reason)
         with self._lock:
             self.dropped, self._why_dropped = self.dropped + spans, reason
-            self._tell()
+            self._publish()
 
     def wait(self, reason: str | None) -> None:
-        """None once spans leave again."""
+        """Note why spans are delayed, or None once they leave again."""
         with self._lock:
             if reason != self._why_waiting:
                 if reason:
                     logging.getLogger("takeback").warning("Spans are kept, and will be offered again: %s.", reason)
                 self._why_waiting = reason
-                self._tell()
+                self._publish()
 
-    def _tell(self) -> None:
+    def _publish(self) -> None:
         with suppress(OSError):  # A full disk must not stop the export.
             self.on_change({"dropped": self.dropped, "whyDropped": self._why_dropped, "whyWaiting": self._why_waiting})
 
 
-def troubles_in(facts: Json) -> list[str]:
+def problems_in(facts: Json) -> list[str]:
     waiting = [f"spans are waiting, since {facts['whyWaiting']}"] if facts.get("whyWaiting") else []
     if dropped := facts.get("dropped"):
         return [*waiting, f"this worker has dropped {count(dropped, 'span')}, last because {facts['whyDropped']}"]

@@ -24,7 +24,7 @@ def protocol(environment: Mapping[str, str]) -> str:
 
 
 def destination(environment: Mapping[str, str]) -> str | None:
-    """None when tracing is off, as it is until a collector or an exporter is named."""
+    """Where spans go. None when tracing is off, as it is until a collector or an exporter is named."""
     exporters = environment.get("OTEL_TRACES_EXPORTER", "")
     if is_on(environment.get("OTEL_SDK_DISABLED")) or (exporters and "otlp" not in exporters):
         return None

@@ -1,4 +1,4 @@
-"""Gives each activity that is a step a recorder, and tells its run what goes into that."""
+"""Giving each activity that is a step a recorder for its effects, and reporting those to its run."""
 
 import asyncio
 import threading
@@ -46,28 +46,28 @@ class EffectsInterceptor(ActivityInboundInterceptor):
                 return await self.next.execute_activity(input)
         finally:
             if self._recorder and self._recorder.told:
-                await asyncio.shield(self._sum_up(self._recorder))
+                await asyncio.shield(self._report_summary(self._recorder))
 
     def _open(self) -> "StepRecorder":
         from takeback.effects.revert.step_recorder import StepRecorder
 
         with self._lock:
             self._recorder = self._recorder or StepRecorder(
-                Home.locate(), self._step.step["key"], self._tables, self._tell
+                Home.locate(), self._step.step["key"], self._tables, self._report
             )
         return self._recorder
 
-    def _tell(self, effects: StepEffects) -> None:
-        """From a loop of its own, because a database driver calls this in the middle of the activity's."""
+    def _report(self, effects: StepEffects) -> None:
+        """Signal the run from a new loop, because a database driver calls this in the middle of the activity's."""
         try:
-            with ThreadPoolExecutor(1) as aside:
-                aside.submit(asyncio.run, self._signal(effects)).result()
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(asyncio.run, self._signal(effects)).result()
         except RPCError as error:
             raise TakebackError("unreachable", f"The run cannot be told, so nothing was done: {error}") from None
 
-    async def _sum_up(self, journaled: "StepRecorder") -> None:
+    async def _report_summary(self, recorder: "StepRecorder") -> None:
         with suppress(RPCError, OSError):  # The run already knows all that it needs for a revert.
-            if (overview := await asyncio.to_thread(journaled.overview)) != journaled.told:
+            if (overview := await asyncio.to_thread(recorder.overview)) != recorder.told:
                 await self._signal(overview)
 
     async def _signal(self, effects: StepEffects) -> None:

@@ -1,4 +1,4 @@
-"""One port for all the workers that a plugin serves."""
+"""The plugin's port for probes and metrics, which all of its workers share."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ class PluginMonitor:
         self._monitor = Monitor(address)
         self._workers: dict[Worker, Callable[[], bool]] = {}
         """Each with the check of whether it is shutting down."""
-        self.happenings = EventSink([self._monitor.tally.hear])
+        self.event_sink = EventSink([self._monitor.counters.on_event])
 
     @contextmanager
     def serving(self, worker: Worker) -> Iterator[None]:

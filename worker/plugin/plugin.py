@@ -79,10 +79,11 @@ class RecoveryPlugin(SimplePlugin):
         super().__init__(
             "takeback.RecoveryPlugin",
             version=__version__,
-            workflow_runner=_pass_through,
+            workflow_runner=_with_takeback_passed_through,
         )
         self._monitor = None if monitor is None else PluginMonitor(str(monitor))
-        self._mode, self._tools = mode, dict(tools or {})
+        self._mode = mode
+        self._tools = dict(tools or {})
         self._policy = Policy() if policy is None else load_one(policy)
         self._notifier = Notifier(notify, self._policy.notify)
         build_all()
@@ -98,7 +99,7 @@ class RecoveryPlugin(SimplePlugin):
         return config
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        if _wiring_of(config):  # It was given to the client too.
+        if _interceptor_in(config):  # It was given to the client too.
             return config
         config = super().configure_worker(config)
         client, workflows = config["client"], list(config.get("workflows", ()))
@@ -110,28 +111,30 @@ class RecoveryPlugin(SimplePlugin):
         registration = Registration(
             workflows, activities, plugins, self._tools, client.data_converter.payload_converter
         )
-        registration.catalogue.channels = self._notifier.channels
+        registration.declared_steps.channels = self._notifier.channels
         activities += missing_compensations(registration, activities)
         tracing = PluginTracing() if workflows else None
         if workflows:
             if not activities and isinstance(plugins[-1], RecoveryPlugin):
                 config["no_remote_activities"] = True  # Else it would take other workers' tasks, and fail them.
-            activities += PluginActivities(client, registration.rules, registration.catalogue, self._notifier).all()
+            activities += PluginActivities(
+                client, registration.rules, registration.declared_steps, self._notifier
+            ).all()
             deployment = config.get("deployment_config")
             config["workflows"] = workflows + plugin_workflows(bool(deployment and deployment.use_worker_versioning))
         if activities:
             activities.append(step_effects_activity(self._policy.effects))
-        registration.catalogue.polls = not config.get("no_remote_activities")
+        registration.declared_steps.polls = not config.get("no_remote_activities")
         config["activities"] = activities
-        wiring = _Wiring(self._mode, registration, client, tracing)
-        wiring.tables = self._policy.effects
-        wiring.happenings = self._monitor.happenings if self._monitor else None
-        wiring.uncached = config.get("max_cached_workflows") == 0 and registration.catalogue.polls
-        config["interceptors"] = [*config.get("interceptors", ()), wiring]
+        interceptor = _PluginInterceptor(self._mode, registration, client, tracing)
+        interceptor.tables = self._policy.effects
+        interceptor.event_sink = self._monitor.event_sink if self._monitor else None
+        interceptor.uncached = config.get("max_cached_workflows") == 0 and registration.declared_steps.polls
+        config["interceptors"] = [*config.get("interceptors", ()), interceptor]
         return config
 
     def configure_replayer(self, config: ReplayerConfig) -> ReplayerConfig:
-        if _wiring_of(config):
+        if _interceptor_in(config):
             return config
         config = super().configure_replayer(config)
         if self._keys.by_id:
@@ -139,41 +142,48 @@ class RecoveryPlugin(SimplePlugin):
         workflows = list(config.get("workflows", ()))
         registration = Registration(workflows, (), (), self._tools, config["data_converter"].payload_converter)
         config["workflows"] = workflows + plugin_workflows(versioned=False)
-        config["interceptors"] = [*config.get("interceptors", ()), _Wiring(self._mode, registration, None, None)]
+        config["interceptors"] = [
+            *config.get("interceptors", ()),
+            _PluginInterceptor(self._mode, registration, None, None),
+        ]
         return config
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         config = worker.config(active_config=True)
         _check_polling(config)
-        if wiring := _wiring_of(config):
-            wiring.query_guard = EarlyQueryGuard(worker)
+        if interceptor := _interceptor_in(config):
+            interceptor.query_guard = EarlyQueryGuard(worker)
         screen_tasks(worker, self._keys_for(worker.client.service_client))
         with self._monitor.serving(worker) if self._monitor else nullcontext():
-            await self._run_traced(worker, wiring, next)
+            await self._run_traced(worker, interceptor, next)
 
     async def _run_traced(
-        self, worker: Worker, wiring: "_Wiring | None", next: Callable[[Worker], Awaitable[None]]
+        self, worker: Worker, interceptor: "_PluginInterceptor | None", next: Callable[[Worker], Awaitable[None]]
     ) -> None:
-        if wiring is None or wiring.tracing is None or not wiring.tracing.start():
+        if interceptor is None or interceptor.tracing is None or not interceptor.tracing.start():
             return await next(worker)
-        resending = asyncio.create_task(wiring.tracing.resend(worker.client, worker.task_queue))
+        resending = asyncio.create_task(interceptor.tracing.resend(worker.client, worker.task_queue))
         try:
             await next(worker)
         finally:
             resending.cancel()
-            await asyncio.to_thread(wiring.tracing.close)
+            await asyncio.to_thread(interceptor.tracing.close)
 
 
-class _Wiring(Interceptor):
+class _PluginInterceptor(Interceptor):
+    """One worker's interceptor, which wraps its workflows and activities and holds their settings."""
+
     uncached = False
     query_guard: EarlyQueryGuard | None = None
-    happenings: EventSink | None = None
+    event_sink: EventSink | None = None
 
     def __init__(
         self, mode: Mode, registration: Registration, client: Client | None, tracing: PluginTracing | None
     ) -> None:
-        self._deployment = Deployment(mode, registration.rules, registration.catalogue)
-        self._hints, self._client, self.tracing = registration.hints, client, tracing
+        self._deployment = Deployment(mode, registration.rules, registration.declared_steps)
+        self._hints = registration.hints
+        self._client = client
+        self.tracing = tracing
         self.tables: Tables = {}
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
@@ -185,15 +195,15 @@ class _Wiring(Interceptor):
         input.unsafe_extern_functions[names.HINTS_SOURCE] = self._hints
         if self.uncached:
             input.unsafe_extern_functions[names.UNCACHED_WORKER] = bool
-        for listener in filter(None, (self.tracing, self.happenings)):
+        for listener in filter(None, (self.tracing, self.event_sink)):
             listener.workflow_interceptor_class(input)
-        return type("RecoveryInbound", (_GuardedInbound,), {"deployment": self._deployment, "wiring": self})
+        return type("RecoveryInbound", (_GuardedInbound,), {"deployment": self._deployment, "interceptor": self})
 
 
 class _GuardedInbound(WorkflowInbound):
     """Turns the guard against early queries on when a run is first queried. Until then the worker is not patched."""
 
-    wiring: _Wiring
+    interceptor: _PluginInterceptor
 
     async def handle_query(self, input: HandleQueryInput) -> Any:
         info = workflow.info()
@@ -201,16 +211,16 @@ class _GuardedInbound(WorkflowInbound):
             names.KEEPER_WORKFLOW,
             names.ARCHIVE_WORKFLOW,
         )
-        if is_takebacks and (guard := self.wiring.query_guard):
+        if is_takebacks and (guard := self.interceptor.query_guard):
             guard.protect(info.workflow_id, info.run_id, info.get_current_history_length())
         return await super().handle_query(input)
 
 
-def _wiring_of(config: Mapping[str, Any]) -> _Wiring | None:
-    return next((each for each in config.get("interceptors", ()) if isinstance(each, _Wiring)), None)
+def _interceptor_in(config: Mapping[str, Any]) -> _PluginInterceptor | None:
+    return next((each for each in config.get("interceptors", ()) if isinstance(each, _PluginInterceptor)), None)
 
 
-def _pass_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+def _with_takeback_passed_through(runner: WorkflowRunner | None) -> WorkflowRunner:
     if runner is None:
         runner = SandboxedWorkflowRunner()
     if isinstance(runner, SandboxedWorkflowRunner):
@@ -219,12 +229,10 @@ def _pass_through(runner: WorkflowRunner | None) -> WorkflowRunner:
 
 
 def _check_polling(config: WorkerConfig) -> None:
+    """Raise if the worker would poll for activities although it has only takeback's, and so fail others' tasks."""
     registered = [activity_name(function) or "" for function in config.get("activities", ())]
-    if (
-        registered
-        and all(name.startswith("takeback.") for name in registered)
-        and not config.get("no_remote_activities")
-    ):
+    has_only_takebacks = registered and all(name.startswith("takeback.") for name in registered)
+    if has_only_takebacks and not config.get("no_remote_activities"):
         reason = (
             "This worker has no activities of its own. Give it no_remote_activities=True, or list RecoveryPlugin last."
         )

@@ -15,17 +15,20 @@ from takeback.contract.plugin.declared_steps import DeclaredStep, DeclaredSteps,
 from takeback.interceptors.frameworks import FRAMEWORKS
 from takeback.worker.plugin.validation import (
     Function,
+    bad_declaration,
     hints_of,
     parameters_of,
     rules_of,
     tool_of,
-    wrong,
 )
 from takeback.workflows.sdk.internals import activity_name, run_method, workflow_name
 
 
 class Registration:
-    """A worker's own declarations must be right. Others in the process count if they are, for other workers' steps."""
+    """The checked declarations of one worker.
+
+    A worker's own declarations must be right. Others in the process count if they are, for other workers' steps.
+    """
 
     def __init__(
         self,
@@ -36,7 +39,7 @@ class Registration:
         converter: PayloadConverter,
     ) -> None:
         self._converter = converter
-        self.catalogue = DeclaredSteps()
+        self.declared_steps = DeclaredSteps()
         self.rules: dict[str, RecoverableOptions] = {}
         self.compensations: dict[str, Function] = {}
         """Those that this worker must be able to run."""
@@ -45,22 +48,22 @@ class Registration:
         plugins = list(plugins)
 
         runs_tools = any(framework.carries_tools(plugin) for framework in FRAMEWORKS for plugin in plugins)
-        self._take_imported(runs_tools)
+        self._register_imported(runs_tools)
         own = {name: function for function in activities if (name := activity_name(function))}
         for framework in FRAMEWORKS:
             for plugin in plugins:
                 own.update(framework.functions_of(plugin))
-                self.catalogue.unseen += framework.unseen_in(plugin)
+                self.declared_steps.unseen += framework.unseen_in(plugin)
         for name, function in own.items():
-            self._take(f"activity:{name}", function, declarations.step_of(function), own=True)
+            self._register(f"activity:{name}", function, declarations.step_of(function), own=True)
         for workflow_class in workflows:
-            self._take_workflow(workflow_class, own=True)
+            self._register_workflow(workflow_class, own=True)
         for name, declaration in by_name.items():
-            self._take_by_name(name, declaration)
-        declared = (key.removeprefix("activity:") for key in self.catalogue.tools if key.startswith("activity:"))
+            self._register_by_name(name, declaration)
+        declared = (key.removeprefix("activity:") for key in self.declared_steps.tools if key.startswith("activity:"))
         # A model knows an activity by the name of its function.
         functions = (getattr(function, "__name__", name) for name, function in own.items())
-        self.catalogue.activities = sorted({*own, *declared, *functions})
+        self.declared_steps.activities = sorted({*own, *declared, *functions})
 
     def hints(self, key: str) -> Mapping[str, Any]:
         """The types of a step's parameters and result."""
@@ -68,12 +71,12 @@ class Registration:
             self._hints[key] = hints_of(self._functions.get(key))
         return self._hints[key]
 
-    def _take_imported(self, runs_tools: bool) -> None:
+    def _register_imported(self, runs_tools: bool) -> None:
         found: dict[str, list[Any]] = {}
         for target in declarations.everything_marked():
             if isinstance(target, type):
                 with suppress(TakebackError):
-                    self._take_workflow(target, own=False)
+                    self._register_workflow(target, own=False)
             elif name := activity_name(target):
                 found.setdefault(f"activity:{name}", []).append(target)
             elif runs_tools:
@@ -85,45 +88,47 @@ class Registration:
             if len({replace(each, undo=activity_name(each.undo)) for each in declared}) > 1:
                 continue
             if key.startswith("function:"):
-                self._take(key, targets[-1], declarations.step_of(targets[-1]), own=True)
+                self._register(key, targets[-1], declarations.step_of(targets[-1]), own=True)
             else:
                 with suppress(TakebackError):
-                    self._take(key, targets[-1], declarations.step_of(targets[-1]), own=False)
+                    self._register(key, targets[-1], declarations.step_of(targets[-1]), own=False)
 
-    def _take_workflow(self, workflow_class: type, own: bool) -> None:
+    def _register_workflow(self, workflow_class: type, own: bool) -> None:
         name, run = workflow_name(workflow_class), declarations.run_of(workflow_class)
         step = declarations.step_of(workflow_class)
         if name is None:
             if run or step:
-                raise wrong(workflow_class, "it must be a @workflow.defn with a name, not a dynamic one")
+                raise bad_declaration(workflow_class, "it must be a @workflow.defn with a name, not a dynamic one")
             return
         method = run_method(workflow_class)
-        self._take(f"workflow:{name}", method, step, own, blame=workflow_class)
+        self._register(f"workflow:{name}", method, step, own, blame=workflow_class)
         if run and step is None:
-            self.catalogue.tools[f"workflow:{name}"] = DeclaredStep("run", params=parameters_of(method))
+            self.declared_steps.tools[f"workflow:{name}"] = DeclaredStep("run", params=parameters_of(method))
         if run and own:
             self.rules[name] = rules_of(workflow_class, run)
 
-    def _take_by_name(self, name: str, declaration: object) -> None:
+    def _register_by_name(self, name: str, declaration: object) -> None:
         if not isinstance(declaration, StepDeclaration):
-            raise wrong(name, "its entry in tools= must be reversible(...), irreversible() or read_only()")
+            raise bad_declaration(name, "its entry in tools= must be reversible(...), irreversible() or read_only()")
         keys = [key for key in self._functions if key.partition(":")[2] == name]
         for key in [*keys, f":{name}"]:
-            self._take(key, self._functions.get(key), declaration, own=True, blame=name)
+            self._register(key, self._functions.get(key), declaration, own=True, blame=name)
 
-    def _take(self, key: str, function: Any, declared: StepDeclaration | None, own: bool, blame: object = None) -> None:
+    def _register(
+        self, key: str, function: Any, declared: StepDeclaration | None, own: bool, blame: object = None
+    ) -> None:
         blame = blame or function
         self._functions[key] = function
         if declared is None:
-            self.catalogue.tools.pop(key, None)
+            self.declared_steps.tools.pop(key, None)
             return
-        tool = self.catalogue.tools[key] = tool_of(blame, function, declared, self._converter)
+        tool = self.declared_steps.tools[key] = tool_of(blame, function, declared, self._converter)
         if tool.undo and own:
             self.compensations[tool.undo.activity] = _bound(blame, declared.undo, function)
 
 
 def _bound(blame: object, undo: Function, step: Any) -> Function:
-    """A compensation that is a method runs on the same object as its step."""
+    """The compensation as it is to be called. One that is a method runs on the same object as its step."""
     if next(iter(inspect.signature(undo).parameters), None) != "self":
         return undo
     method = getattr(getattr(step, "__self__", None), undo.__name__, None)
@@ -131,10 +136,13 @@ def _bound(blame: object, undo: Function, step: Any) -> Function:
 
 
 class _Unbound:
-    """A method of another object than the step's. The worker must have been given it."""
+    """Stands for a compensation that is a method of another object than the step's.
+
+    The worker must have been given it.
+    """
 
     def __init__(self, blame: object, undo: Function) -> None:
-        self.error = wrong(
+        self.error = bad_declaration(
             blame, f"its compensation {undo.__qualname__} is a method of another object. Add it to activities="
         )
 

@@ -14,7 +14,7 @@ from takeback.interceptors.telemetry.tracing import EventTracing
 from takeback.worker.observability import trace_settings
 from takeback.worker.observability.opentelemetry_internals import span_processor
 from takeback.worker.observability.otlp import ExportResult
-from takeback.worker.observability.telemetry import SpanSender, resend_spans
+from takeback.worker.observability.span_sender import SpanSender, resend_spans
 from takeback.workflows.sdk.internals import unwrap_tracer_provider
 
 
@@ -24,7 +24,10 @@ class PluginTracing(EventTracing):
         self._sender: SpanSender | None = None
 
     def start(self) -> bool:
-        """As the worker starts, since a program may set up its tracing after its client."""
+        """Choose where spans go, and return whether this began tracing.
+
+        It is called as the worker starts, since a program may set up its tracing after its client.
+        """
         if self._sender is not None:
             return False
         provider = unwrap_tracer_provider(trace.get_tracer_provider())
@@ -48,7 +51,7 @@ class PluginTracing(EventTracing):
 
 
 def _hand_to_processor(processor: SpanProcessor, spans: Sequence[ReadableSpan]) -> ExportResult:
-    """The provider cannot be asked for spans with given ids, so they are made apart."""
+    """Give finished spans to the program's processor. Its provider cannot be asked for spans with given ids."""
     failures = []
     for span in spans:
         try:

@@ -1,4 +1,4 @@
-"""One declaration, checked and turned into data."""
+"""Checking a step's or a workflow's declaration, and turning it into data."""
 
 import inspect
 import re
@@ -29,15 +29,15 @@ def tool_of(
     defaults = {name: value for name, value in found.items() if value is not None}
     known = params if function and not _takes_any(function) else None
     if declared.retry not in ("safe", "unsafe"):
-        raise wrong(blame, f'retry must be "safe" or "unsafe", not {declared.retry!r}')
+        raise bad_declaration(blame, f'retry must be "safe" or "unsafe", not {declared.retry!r}')
     _check_label(blame, declared.label, known)
     undo = _undo(blame, declared, known) if declared.effect == "reversible" else None
     if lost := [name for name in (undo.takes if undo else ()) if name in found and name not in defaults]:
-        raise wrong(blame, f"its compensation takes {lost[0]}, whose default the data converter cannot write")
+        raise bad_declaration(blame, f"its compensation takes {lost[0]}, whose default the data converter cannot write")
     return DeclaredStep(declared.effect, declared.retry == "safe", declared.label, params, defaults, undo)
 
 
-def wrong(target: object, why: str) -> TakebackError:
+def bad_declaration(target: object, why: str) -> TakebackError:
     name = target if isinstance(target, str) else getattr(target, "__qualname__", repr(target))
     return TakebackError("bad_declaration", f"The declaration of {name} is wrong: {why}.")
 
@@ -62,7 +62,7 @@ def parameters_of(function: Function) -> tuple[str, ...]:
 
 
 def _defaults(function: Function, converter: PayloadConverter) -> dict[str, str | None]:
-    """None for one that the converter cannot write."""
+    """Each parameter's default as stored text, or None for one that the converter cannot write."""
     found: dict[str, str | None] = {}
     for parameter in _signature(function):
         if parameter.default is not parameter.empty:
@@ -78,22 +78,25 @@ def _check_label(blame: object, label: object, params: Sequence[str] | None) -> 
     try:
         fields = [field for _, field, _, _ in string.Formatter().parse(label) if field is not None]  # type: ignore[type-var]
     except (ValueError, TypeError) as error:
-        raise wrong(blame, f"its label {label!r} is no format string ({error})") from None
+        raise bad_declaration(blame, f"its label {label!r} is no format string ({error})") from None
     for field in fields:
         name = re.split(r"[.\[]", str(field))[0]
         if not name.isidentifier() or (params is not None and name not in params):
             has = f"It has: {', '.join(params)}" if params else "It has none"
-            raise wrong(blame, f"its label names {{{name}}}, which is not one of its arguments. {has}")
+            raise bad_declaration(blame, f"its label names {{{name}}}, which is not one of its arguments. {has}")
 
 
 def _undo(blame: object, declared: StepDeclaration, params: Sequence[str] | None) -> DeclaredUndo:
     function = declared.undo
     name, shown = activity_name(function), getattr(function, "__qualname__", repr(function))
     if name is None:
-        raise wrong(blame, f"its compensation {shown} is not an activity. Give undo= a function with @activity.defn")
+        raise bad_declaration(
+            blame, f"its compensation {shown} is not an activity. Give undo= a function with @activity.defn"
+        )
     if type(declared.undo_attempts) is not int or declared.undo_attempts < 1:
-        raise wrong(blame, "undo_attempts must be a whole number, at least 1")
-    hints, takes = hints_of(function), []
+        raise bad_declaration(blame, "undo_attempts must be a whole number, at least 1")
+    hints = hints_of(function)
+    takes = []
     for parameter in _signature(function):
         hint = hints.get(parameter.name)
         is_argument = params is not None and parameter.name in params
@@ -105,7 +108,7 @@ def _undo(blame: object, declared: StepDeclaration, params: Sequence[str] | None
             break
         else:
             why = "It must take a takeback.Call, or arguments named as the step's are, or `result`"
-            raise wrong(blame, f"its compensation {shown} takes {parameter.name!r}. {why}")
+            raise bad_declaration(blame, f"its compensation {shown} takes {parameter.name!r}. {why}")
     return DeclaredUndo(
         name, tuple(takes), declared.undo_attempts, _seconds(blame, "undo_timeout", declared.undo_timeout)
     )
@@ -117,17 +120,23 @@ def _seconds(blame: object, setting: str, value: object) -> float | None:
     try:
         return duration(f"{value.total_seconds():f}s" if isinstance(value, timedelta) else value)
     except ValueError:
-        raise wrong(blame, f'{setting} must be a positive timedelta, or a text such as "15m" or "7d"') from None
+        raise bad_declaration(
+            blame, f'{setting} must be a positive timedelta, or a text such as "15m" or "7d"'
+        ) from None
 
 
 def rules_of(workflow_class: type, declared: RunDeclaration) -> RecoverableOptions:
     if declared.on_failure not in ("escalate", "rollback"):
-        raise wrong(workflow_class, f'on_failure must be "escalate" or "rollback", not {declared.on_failure!r}')
+        raise bad_declaration(
+            workflow_class, f'on_failure must be "escalate" or "rollback", not {declared.on_failure!r}'
+        )
     if type(declared.max_retries) is not int or declared.max_retries < 0:
-        raise wrong(workflow_class, "max_retries must be a whole number, 0 or more")
+        raise bad_declaration(workflow_class, "max_retries must be a whole number, 0 or more")
     hook = declarations.hook_of(workflow_class)
-    if hook and (inspect.iscoroutinefunction(method := getattr(workflow_class, hook)) or len(_signature(method)) != 1):
-        raise wrong(workflow_class, f"its @on_revert method {hook} must not be async, and takes one list of Calls")
+    if hook and not _is_valid_hook(getattr(workflow_class, hook)):
+        raise bad_declaration(
+            workflow_class, f"its @on_revert method {hook} must not be async, and takes one list of Calls"
+        )
     raises = declared.raises if isinstance(declared.raises, list | tuple | set | frozenset) else [declared.raises]
     return RecoverableOptions(
         on_failure=declared.on_failure,
@@ -139,12 +148,16 @@ def rules_of(workflow_class: type, declared: RunDeclaration) -> RecoverableOptio
     )
 
 
+def _is_valid_hook(method: Function) -> bool:
+    return not inspect.iscoroutinefunction(method) and len(_signature(method)) == 1
+
+
 def _error_names(blame: object, error: object) -> list[str]:
-    """An error reaches a workflow as the name of its class, so the names of the subclasses count too."""
+    """The names of an error class and its subclasses, since an error reaches a workflow as the name of its class."""
     if isinstance(error, str):
         return [error]
     if not (isinstance(error, type) and issubclass(error, BaseException)):
-        raise wrong(blame, f"raises takes exception classes or their names, not {error!r}")
+        raise bad_declaration(blame, f"raises takes exception classes or their names, not {error!r}")
     if error in (Exception, BaseException):
         return [error.__name__]
     return [error.__name__, *(name for subclass in error.__subclasses__() for name in _error_names(blame, subclass))]

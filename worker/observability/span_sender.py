@@ -33,7 +33,10 @@ Offer = Callable[[Sequence[ReadableSpan]], ExportResult]
 
 
 class SpanSender:
-    """A batch is kept and offered again, unless the collector refuses that very batch."""
+    """Turns runs' events into spans, and exports them in batches.
+
+    A batch is kept and offered again, unless the collector refuses that very batch.
+    """
 
     def __init__(
         self, offer: Offer | None = None, resource: Resource | None = None, sampler: Sampler | None = None
@@ -49,7 +52,7 @@ class SpanSender:
         self._tracer = provider.get_tracer("takeback", __version__)
         self._waiting: deque[tuple[str, RunEvent]] = deque(maxlen=BACKLOG)
         self._overflowed = self._overflow_counted = 0
-        self._news = threading.Event()
+        self._has_events = threading.Event()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._export, name="spans", daemon=True)
         self._thread.start()
@@ -57,18 +60,18 @@ class SpanSender:
     def send(self, key: str, event: RunEvent) -> None:
         self._overflowed += len(self._waiting) == self._waiting.maxlen
         self._waiting.append((key, event))
-        self._news.set()
+        self._has_events.set()
 
-    def close(self, patience: float = 2.0) -> None:
+    def close(self, timeout: float = 2.0) -> None:
         self._closing.set()
-        self._news.set()
-        self._thread.join(patience)
+        self._has_events.set()
+        self._thread.join(timeout)
 
     def _export(self) -> None:
         while self._waiting or not self._closing.is_set():
             if not self._waiting:
-                self._news.wait()
-                self._news.clear()
+                self._has_events.wait()
+                self._has_events.clear()
                 self._closing.wait(0.05)  # Events come in bursts.
             taken = [self._waiting.popleft() for _ in range(min(BATCH, len(self._waiting)))]
             built = (self._build(span_of(key, event, self._with_arguments, self._secrets)) for key, event in taken)
@@ -77,28 +80,28 @@ class SpanSender:
 
     def _deliver(self, spans: list[ReadableSpan]) -> None:
         pause = _FIRST_PAUSE
-        while (answer := self._offer(spans)).verdict == "later":
-            delivery.wait(answer.reason)
+        while (result := self._offer(spans)).verdict == "later":
+            delivery.wait(result.reason)
             self._count_overflow()
             if self._closing.wait(pause):
                 return
             pause = min(pause * 2, _LONGEST_PAUSE)
         delivery.wait(None)
         self._count_overflow()
-        if answer.verdict == "too_large" and (half := len(spans) // 2):
+        if result.verdict == "too_large" and (half := len(spans) // 2):
             self._deliver(spans[:half])
             self._deliver(spans[half:])
-        elif dropped := answer.rejected if answer.verdict == "taken" else len(spans):
-            delivery.drop(dropped, answer.reason)
+        elif dropped := result.rejected if result.verdict == "taken" else len(spans):
+            delivery.drop(dropped, result.reason)
 
     def _count_overflow(self) -> None:
-        """On this thread, because `send` is called by workflow code, which may do no I/O."""
+        """Report the events that did not fit. `send` cannot, because workflow code calls it, and may do no I/O."""
         if more := self._overflowed - self._overflow_counted:
             self._overflow_counted += more
             delivery.drop(more, f"more than {BACKLOG:,} were waiting")
 
     def _build(self, source: EventSpan) -> ReadableSpan | None:
-        """None if the sampler drops it."""
+        """The SDK's span for an event, or None if the sampler drops it."""
 
         def in_trace(span_id: int) -> SpanContext:
             return SpanContext(source.trace_id, span_id, is_remote=False, trace_flags=TraceFlags(TraceFlags.SAMPLED))
@@ -118,7 +121,7 @@ class SpanSender:
 
 
 async def resend_spans(client: Client, task_queue: str, among: str = "") -> None:
-    """The last worker may have died with spans unsent. Loading a run sends its events again."""
+    """Make recent runs send their spans again, by loading them. The last worker may have died with some unsent."""
     quoted = task_queue.replace("\\", "\\\\").replace("'", "\\'")
     query = f"TaskQueue = '{quoted}'" + (f" AND ({among})" if among else "")
     with suppress(RPCError):

@@ -26,7 +26,7 @@ from takeback.supervision.session.transcript import AgentStreams
 from takeback.supervision.supervisor import Supervisor, main
 
 EXIT_GRACE = 10.0
-"""For an agent that has printed its result."""
+"""How long an agent gets to exit, once it has printed its result."""
 OWN_RETRIES = 30.0
 """How long an agent may wait out a limit by itself, before the run's fallback chain takes over."""
 _FURTHEST_RESET = 366 * 86400

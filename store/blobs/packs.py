@@ -19,7 +19,7 @@ RECORD_HEADER = struct.Struct("<32sI")
 _FRAME_START = b"\x28\xb5\x2f\xfd"
 
 Location = tuple[str, int, int]
-"""Pack, offset and length."""
+"""Where a blob lies: its pack, offset and length."""
 
 
 class OpenPack:

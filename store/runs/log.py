@@ -35,7 +35,7 @@ class LogState:
     actions: int = 0
     checkpoints: int = 0
     action: str | None = None
-    """The one that is open."""
+    """The id of the open action."""
     gate: Literal["open", "held", "closed"] = "open"
     last_request: str | None = None
 
@@ -46,7 +46,7 @@ class LogState:
     baseline: str | None = None
     """What they were when the run last left them."""
     label: str | None = None
-    """For an agent's changes that are being counted."""
+    """The label for an agent's changes that are being counted."""
     tracked: list[str] = field(default_factory=list)
     followed: list[str] | None = None
     """Those of them that only a tool's call has named. The next run does not take them over."""
@@ -56,18 +56,18 @@ class LogState:
     lost_objects: list[str] | None = None
     """Git's stores of objects that no snapshot holds, and whose deletion an action has recorded."""
     worktrees: list[str] | None = None
-    """Those that the run has made inside its workspace."""
+    """The worktrees that the run has made inside its workspace."""
 
     effects: dict[str, str] | None = None
-    """Those outside the workspace that are in flight, each with its process."""
+    """The effects outside the workspace that are in flight, each with its process."""
     claimed: list[str] | None = None
     """Database files, whose changes are recorded as SQL."""
     claimed_since: list[int] | None = None
     """The log's offset and its number of actions, when `snapshot` was taken."""
     databases: list[dict[str, Any]] | None = None
-    """The tracked and the found ones, as `effects.sql.databases` keeps them."""
+    """The tracked and the found databases, as `effects.sql.databases` keeps them."""
     unprotected_databases: list[dict[str, str]] | None = None
-    """Those that the project names and that have no snapshots, each with its `name` and `why`."""
+    """The databases that the project names and that have no snapshots, each with its `name` and `why`."""
 
     hooked: dict[str, Any] | None = None
     """An interactive agent's conversations and open calls, as a `HookState`."""
@@ -188,9 +188,9 @@ class LogTransaction:
         self._end += len(line)
         written = self.entries
         self.entries = []
-        is_under_lease = self.state.guard and self.state.phase == "running"
-        if is_under_lease and any(map(_announces, written)):
-            LocalLease(self._path.parent).await_upload(self._end, self.state.guard)
+        lease_renewer = self.state.guard if self.state.phase == "running" else None
+        if lease_renewer and any(map(_announces, written)):
+            LocalLease(self._path.parent).await_upload(self._end, lease_renewer)
 
 
 class _TransactionContext:

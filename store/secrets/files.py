@@ -18,7 +18,7 @@ from takeback.store.snapshots.trees import FILE, FOLDER, Entry, Snapshot, decode
 from takeback.store.system.plain_files import open_plain
 
 MOST_BYTES = 128 << 10
-"""That are read of one file."""
+"""How much of one file is read."""
 MOST_FILES = 200
 MOST_ENTRIES_ON_DISK = 10_000
 

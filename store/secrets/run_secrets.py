@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from takeback.store.runs.stored_run import RunSpec, StoredRun
 
 MOST_SNAPSHOTS = 1000
-"""That are read at once, besides the first."""
+"""How many snapshots are read at once, besides the first."""
 _RUNS_REMEMBERED = 64
 
 

@@ -23,7 +23,7 @@ _IGNORED = {
     *("control_request", "control_response", "control_cancel_request"),
 }
 _REJECTED_LOGINS = 3
-"""In a row, before it is hopeless: at the first, Claude Code renews its token and tries again."""
+"""How many in a row make it hopeless. At the first, Claude Code renews its token and tries again."""
 _MOST_DENIALS_NAMED = 3
 
 

@@ -77,7 +77,8 @@ class Access(BaseModel):
             expiry = boto_internals.expiry_of(credentials)
             access.keys = [vault.conceal(each) for each in (frozen.access_key, frozen.secret_key, frozen.token) if each]
             access.expires = expiry.timestamp() if expiry else None
-            if credentials.method in _RENEWABLE or (credentials.method in _FROM_A_FILE and frozen.token):
+            is_temporary_from_a_file = credentials.method in _FROM_A_FILE and frozen.token
+            if credentials.method in _RENEWABLE or is_temporary_from_a_file:
                 access.profile = _profile_of(session, credentials)
         return access
 

@@ -14,7 +14,7 @@ from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import CloudCall, CloudEffect, ReversibleCloudEffect, code_of, pages
-from takeback.effects.cloud.created import MARK, CreatedResource, ResourceIdentity
+from takeback.effects.cloud.created import OWNER_TAG, CreatedResource, ResourceIdentity
 from takeback.effects.cloud.settings import SettingDigests, read_settings
 from takeback.store.system.atomic_files import write_file
 
@@ -60,7 +60,7 @@ class CreatedBucket(CreatedResource):
     def read_settings(cls, client: Any, name: str, only: str | None = None) -> SettingDigests:
         def read(method: str) -> dict[str, Any]:
             reply = getattr(client, method)(Bucket=name)
-            tags = {each["Key"]: each["Value"] for each in reply.pop("TagSet", ()) if each["Key"] != MARK}
+            tags = {each["Key"]: each["Value"] for each in reply.pop("TagSet", ()) if each["Key"] != OWNER_TAG}
             return tags or {field: value for field, value in reply.items() if field != "ResponseMetadata"}
 
         wanted = [only] if only else SETTINGS
@@ -77,7 +77,7 @@ class CreatedBucket(CreatedResource):
             tags = {} if code_of(error) == "NoSuchTagSet" else None
         return ResourceIdentity(created, tags)
 
-    def mark(self, client: Any, tags: dict[str, str]) -> None:
+    def set_tags(self, client: Any, tags: dict[str, str]) -> None:
         listed = [{"Key": name, "Value": value} for name, value in tags.items()]
         client.put_bucket_tagging(Bucket=self.name, Tagging={"TagSet": listed})
 

@@ -45,7 +45,8 @@ class CloudCall:
 
     @property
     def title(self) -> str:
-        service, given = self.client.meta.service_model.service_name, self.parameters
+        service = self.client.meta.service_model.service_name
+        given = self.parameters
         if service == "s3" and "Bucket" in given:
             return f"s3 {self.operation} s3://{given['Bucket']}" + (f"/{given['Key']}" if "Key" in given else "")
         values = (value for name, value in given.items() if _IDENTIFIER.fullmatch(name))

@@ -18,7 +18,7 @@ from takeback.effects.cloud.call import FAILURES, LONGEST_CALL, CloudCall, NoWay
 from takeback.effects.cloud.settings import OwnChanges, SettingDigests
 from takeback.store.system.atomic_files import write_file
 
-MARK = "takeback:created-by"
+OWNER_TAG = "takeback:created-by"
 _LONGEST_TEARDOWN = 75
 
 
@@ -51,7 +51,7 @@ class CreatedResource(ReversibleCloudEffect):
     def inspect(self, client: Any) -> ResourceIdentity: ...
 
     @abstractmethod
-    def mark(self, client: Any, tags: dict[str, str]) -> None: ...
+    def set_tags(self, client: Any, tags: dict[str, str]) -> None: ...
 
     @abstractmethod
     def losses(self, client: Any, site: Site) -> str:
@@ -92,14 +92,15 @@ class CreatedResource(ReversibleCloudEffect):
             self.created = found.created
             if found.tags is not None:
                 with suppress(*FAILURES):
-                    self.mark(call.client, {**found.tags, MARK: call.key})
+                    self.set_tags(call.client, {**found.tags, OWNER_TAG: call.key})
                     self.marked = True
             self.settings = self.read_settings(call.client, self.name)
 
     def preview(self, client: Any, site: Site) -> Sequence[str]:
         if not self._is_there(client, site):
             return [f"Nothing: there is no {self._what}"]
-        losses, changed = self.losses(client, site), self._compare_settings(client, site)
+        losses = self.losses(client, site)
+        changed = self._compare_settings(client, site)
         lost = f". Someone's change of its {some(changed)} is lost" if changed else ""
         return [f"Delete the {self._what} for good, {losses}{lost}"]
 
@@ -138,12 +139,13 @@ class CreatedResource(ReversibleCloudEffect):
         return True
 
     def _is_ours(self, found: ResourceIdentity, site: Site) -> bool:
-        if found.tags and MARK in found.tags:
+        if found.tags and OWNER_TAG in found.tags:
             # AWS moves a bucket's date when its settings change. Other servers may keep a deleted one's tags.
             dated = self.access.is_aws or None in (found.created, self.created) or found.created == self.created
-            return dated and found.tags[MARK] == site.key
-        # A new set of tags may have replaced the mark. Times are only to the second, so the mark counts first.
-        if found.created is None or (self.marked and found.tags == {}):
+            return dated and found.tags[OWNER_TAG] == site.key
+        # A new set of tags may have replaced ours. Times are only to the second, so our tag counts first.
+        has_no_tags_any_more = self.marked and found.tags == {}
+        if found.created is None or has_no_tags_any_more:
             return False
         if self.created is not None:
             return found.created == self.created
@@ -151,7 +153,8 @@ class CreatedResource(ReversibleCloudEffect):
 
 
 def wait_until(condition: Callable[[], bool], otherwise: str) -> None:
-    deadline, pause = time.monotonic() + _LONGEST_TEARDOWN, 0.1
+    deadline = time.monotonic() + _LONGEST_TEARDOWN
+    pause = 0.1
     while not condition():
         if time.monotonic() > deadline:
             raise Stuck(otherwise)

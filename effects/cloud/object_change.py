@@ -43,7 +43,8 @@ class ObjectReverter:
     check_absence: Callable[[Site], None]
 
     def preview(self, states: dict[Any, ObjectState], removed: dict[Any, bool]) -> str:
-        target, before = self.target, self.change.before
+        target = self.target
+        before = self.change.before
         now = states.get((target.bucket, target.key)) or self._look()
         if not self._is_needed(now):
             self._check_whole(now)
@@ -61,7 +62,8 @@ class ObjectReverter:
         return (f"Put back {target} ({size_text(before.size)})" if before.etag else f"Delete {target}") + lost
 
     def revert(self) -> str | None:
-        before, now = self.change.before, self._look()
+        before = self.change.before
+        now = self._look()
         if self._is_needed(now):
             self._check_source()
             write_file(self._started, b"")
@@ -162,7 +164,8 @@ class ObjectReverter:
 
     def _check_source(self) -> None:
         before = self.change.before
-        if before.etag and not self.change.kept and self.target.look(before.version).etag != before.etag:
+        needs_earlier_version = before.etag and not self.change.kept
+        if needs_earlier_version and self.target.look(before.version).etag != before.etag:
             raise Stuck("The version that it replaced is no longer in the bucket.")
 
     def _drop_versions(self, now: ObjectState) -> ObjectState:
@@ -178,7 +181,8 @@ class ObjectReverter:
 
     def _write(self, now: ObjectState) -> None:
         before, kept = self.change.before, self.change.kept
-        if not (self.site.force or self._is_ours(now) or now.etag is None):
+        may_overwrite = self.site.force or self._is_ours(now) or now.etag is None
+        if not may_overwrite:
             raise Stuck("The agent's version is gone. Someone else's, from just before it, is the current one.")
         if before.etag is None:
             if now.etag:

@@ -35,7 +35,9 @@ class ObjectsEffect(ReversibleCloudEffect):
         if "SSECustomerKey" in given:
             raise NoWayBack("It is encrypted with the caller's own key.")
         targets = given["Delete"]["ObjectsEffect"] if call.operation == "DeleteObjects" else [given]
-        deletes, size_left, changes = call.operation.startswith("Delete"), call.max_size, []
+        deletes = call.operation.startswith("Delete")
+        size_left = call.max_size
+        changes = []
         with Blobs(call.recorder.home) as blobs:
             for key, version in dict.fromkeys((each["Key"], each.get("VersionId")) for each in targets):
                 changes.append(change := ObjectChange(key=key, deletes=deletes))
@@ -99,19 +101,22 @@ class ObjectsEffect(ReversibleCloudEffect):
                 yield f"{place}: what the call left is not known."
 
     def preview(self, client: Any, site: Site) -> Sequence[str]:
-        states, removed = self.previewed(site, "objects"), self.previewed(site, "removed")
+        states = self.previewed(site, "objects")
+        removed = self.previewed(site, "removed")
         return self._each(client, site, lambda reverter: reverter.preview(states, removed))
 
     def take_back(self, client: Any, site: Site) -> str | None:
         return some(self._each(client, site, ObjectReverter.revert), separator=" ") or None
 
-    def _each(self, client: Any, site: Site, step: Callable[[ObjectReverter], str | None]) -> list[str]:
+    def _each(self, client: Any, site: Site, act: Callable[[ObjectReverter], str | None]) -> list[str]:
         """Preview or revert each object, and return the notes. One object that is stuck stops no other."""
-        lines, problems, hint = [], [], ""
+        lines = []
+        problems = []
+        hint = ""
         for change in self.changes:
             target = S3Object(client, self.bucket, change.key)
             try:
-                lines.append(step(ObjectReverter(change, target, site, self.access.endpoint, self.check_absence)))
+                lines.append(act(ObjectReverter(change, target, site, self.access.endpoint, self.check_absence)))
             except (Stuck, TakebackError, client.exceptions.ClientError) as problem:
                 problems.append(f"{target}: {problem}")
                 hint = hint or remedy(problem)
@@ -136,7 +141,8 @@ def _prepare(change: ObjectChange, target: S3Object, blobs: Blobs, size_left: in
             before.version = before.version or ("null" if before.etag else None)
             return 0
         with suppress(*FAILURES):
-            if status == "Suspended" and before.lasting_version and target.look("null").etag:
+            writes_null_version = status == "Suspended" and before.lasting_version
+            if writes_null_version and target.look("null").etag:
                 raise NoWayBack("Versioning is suspended, so it destroys an older version, whose id is null.")
     if before.etag is None:
         return 0
@@ -161,7 +167,8 @@ def _plain_mark(call: CloudCall, target: S3Object, seen: ObjectState) -> Path:
 
 def _expected_etag(call: CloudCall) -> str | None:
     """Work out the object's future ETag, to know it by if the reply is lost."""
-    given, digest = call.parameters, hashlib.md5(usedforsecurity=False)
+    given = call.parameters
+    digest = hashlib.md5(usedforsecurity=False)
     with suppress(*FAILURES, AttributeError, KeyError, OSError, TypeError, ValueError):
         if call.operation == "CopyObject":
             return _source(call.client, given["CopySource"]).etag

@@ -12,7 +12,7 @@ from takeback.contract.text import count
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import CloudCall, CloudEffect
-from takeback.effects.cloud.created import MARK, CreatedResource, ResourceIdentity, wait_until
+from takeback.effects.cloud.created import OWNER_TAG, CreatedResource, ResourceIdentity, wait_until
 from takeback.effects.cloud.settings import SettingDigests, read_settings
 from takeback.store.runs import effect_log
 from takeback.store.system.atomic_files import read_json, write_json
@@ -66,12 +66,14 @@ class CreatedQueue(CreatedResource):
 
         def tags() -> dict[str, str]:
             found = client.list_queue_tags(QueueUrl=url).get("Tags", {})
-            return {key: value for key, value in found.items() if key != MARK}
+            return {key: value for key, value in found.items() if key != OWNER_TAG}
 
         return read_settings({"attributes": attributes, "tags": tags})
 
     def inspect(self, client: Any) -> ResourceIdentity:
-        url, created, tags = self._url(client), None, None
+        url = self._url(client)
+        created = None
+        tags = None
         with suppress(ClientError, KeyError):
             attributes = client.get_queue_attributes(QueueUrl=url, AttributeNames=["CreatedTimestamp"])["Attributes"]
             created = float(attributes["CreatedTimestamp"])
@@ -79,7 +81,7 @@ class CreatedQueue(CreatedResource):
             tags = client.list_queue_tags(QueueUrl=url).get("Tags", {})
         return ResourceIdentity(created, tags)
 
-    def mark(self, client: Any, tags: dict[str, str]) -> None:
+    def set_tags(self, client: Any, tags: dict[str, str]) -> None:
         client.tag_queue(QueueUrl=self._url(client), Tags=tags)
 
     def losses(self, client: Any, site: Site) -> str:

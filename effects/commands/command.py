@@ -58,7 +58,8 @@ class Command(Effect):
 
         `mkdir` fails where the folder is someone else's, and `rm -r` would then remove it.
         """
-        if self.status != 0 and not site.force and not undo.was_started(site):
+        may_run = self.status == 0 or site.force or undo.was_started(site)
+        if not may_run:
             raise Stuck(
                 f"How much it did is not known ({self._ending}), so its undo command might take back what it never "
                 f"did. --force runs it: {undo.line}"

@@ -28,10 +28,12 @@ def run(
 
     To take it back, `undo` is run in the same folder.
     """
-    words, undo_words = _words(command, "command"), None if undo is None else _words(undo, "undo command")
+    words = _words(command, "command")
+    undo_words = None if undo is None else _words(undo, "undo command")
     if options.get("shell"):
         raise _bad('shell=True is not taken. Say so in the words: ["sh", "-c", line].')
-    if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < 2e6):
+    is_valid_timeout = isinstance(timeout, int | float) and 0 < timeout < 2e6
+    if timeout is not None and not is_valid_timeout:
         raise _bad("timeout must be a number of seconds, above zero and below 2,000,000.")
     recorder = current()
     if recorder is None:

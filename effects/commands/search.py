@@ -37,7 +37,8 @@ def _in_line(line: str, outer: str, unprotected: str, depth: int) -> Iterator[Fi
 
 def _in_words(given: Sequence[str], stdin: str, unprotected: str, depth: int) -> Iterator[Finding]:
     words = _unwrapped(list(given))
-    program, arguments = _program(words), words[1:]
+    program = _program(words)
+    arguments = words[1:]
     if program in SHELLS:
         script = _script(arguments, stdin)
         yield from _in_line(script, "" if script == stdin else stdin, unprotected, depth + 1)
@@ -123,7 +124,8 @@ def _unwrapped(words: list[str]) -> list[str]:
         wrapper = next((start for start in starts if start in WRAPPERS), None)
         if wrapper is None:
             return words
-        at, valued = wrapper.count(" ") + 1, WRAPPERS[wrapper].split()
+        at = wrapper.count(" ") + 1
+        valued = WRAPPERS[wrapper].split()
         while at < len(words) and re.match(r"-|\w+=", words[at]):
             if wrapper == "command" and words[at] in ("-v", "-V"):
                 return []
@@ -133,7 +135,8 @@ def _unwrapped(words: list[str]) -> list[str]:
 
 def _script(arguments: list[str], stdin: str) -> str:
     """The script that a shell is given to run, unless that is a file."""
-    letters, rest = "", iter(arguments)
+    letters = ""
+    rest = iter(arguments)
     for word in rest:
         if not word.startswith(("-", "+")):
             return word if "c" in letters else stdin if "s" in letters else ""
@@ -153,11 +156,14 @@ def _is_dry_run(program: str, arguments: list[str]) -> bool:
             return True
         if word in ("--no-dry-run", "--dry-run=false", "--dry-run=none"):
             is_dry_run = False
-        elif word.partition("=")[0] == "--dry-run" or (
-            program in SHORT_DRY_RUN and re.fullmatch("-[fnquv]*n[fquv]*", word)
-        ):
+        elif _is_dry_run_option(program, word):
             is_dry_run = True
     return is_dry_run
+
+
+def _is_dry_run_option(program: str, word: str) -> bool:
+    is_short_form = program in SHORT_DRY_RUN and re.fullmatch("-[fnquv]*n[fquv]*", word)
+    return word.partition("=")[0] == "--dry-run" or bool(is_short_form)
 
 
 def _matches(program: str, subcommand: list[str], arguments: list[str]) -> bool:
@@ -167,7 +173,8 @@ def _matches(program: str, subcommand: list[str], arguments: list[str]) -> bool:
         if wanted[0] == "*" or wanted[0].startswith("-"):
             return wanted[-1] in arguments[at:]
         may_be_value = before in valued if valued else before.startswith("-") and "=" not in before
-        if word == wanted[0] and not (valued and may_be_value):
+        is_a_value = valued and may_be_value
+        if word == wanted[0] and not is_a_value:
             if not (wanted := wanted[1:]):
                 return True
         elif not (may_be_value or word.startswith(("-", "+"))):

@@ -35,7 +35,8 @@ def run_protected(run: StoredRun, folder: Path, undo: Callable[[], str]) -> str:
 
     A repeat uses the same `folder`.
     """
-    workspace, file = Workspace(run), folder / "snapshots.json"
+    workspace = Workspace(run)
+    file = folder / "snapshots.json"
     record = read_json(file)
     was_cut_off = record is not None
     if record is None:
@@ -103,7 +104,8 @@ def _changed_by(run: StoredRun, blobs: Blobs) -> set[str]:
     while batches := run.log.read(offset):
         offset = batches[-1]["end"]
         for entry in (entry for batch in batches for entry in batch["entries"]):
-            if entry["type"] == "ended" and entry["effect"] and not effect_log.is_outside(entry["effect"]["ref"]):
+            has_effect = entry["type"] == "ended" and entry["effect"]
+            if has_effect and not effect_log.is_outside(entry["effect"]["ref"]):
                 with suppress(Damaged):
                     changeset = Changeset.load(blobs, entry["effect"]["ref"])
                     found |= {whole for path, whole in _units_of(changeset).items() if path not in changeset.doubtful}

@@ -71,7 +71,8 @@ class ResourceComparison:
 
     def preview(self) -> str:
         """Compare, and return the end of the preview's line."""
-        url, bodies = self._url, previewed_bodies(self.site)
+        url = self._url
+        bodies = previewed_bodies(self.site)
         if any(f"{each}/".startswith(f"{url.partition('?')[0]}/") for each in previewed_writes(self.site)):
             return ", unless it is then not as the request left it"
         now = bodies[url] if url in bodies else self.read(retry=False)[0]
@@ -81,7 +82,8 @@ class ResourceComparison:
 
     def read(self, retry: bool = True) -> tuple[bytes | None, str | None]:
         """Fetch the resource's body and its ETag. There is no body if it is gone, or has never been readable."""
-        after, call = self.observed.after, reading(self.undo)
+        after = self.observed.after
+        call = reading(self.undo)
         must_compare = after is not None and not self.site.force
         try:
             response = fetch(self.site.recorder, call, retry and must_compare)

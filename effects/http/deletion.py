@@ -84,8 +84,9 @@ class Deletion(ResourceComparison):
             raise Stuck(f"{reason} --force deletes it regardless.")
 
     def _delete(self, now: bytes | None, tag: str | None) -> httpx.Response:
-        if now is not None and tag and not tag.startswith("W/") and not self.site.force:
-            headers = {"if-match": tag.replace("$", "$$"), **self.undo.headers}
+        strong_tag = tag if tag and not tag.startswith("W/") else None
+        if now is not None and strong_tag and not self.site.force:
+            headers = {"if-match": strong_tag.replace("$", "$$"), **self.undo.headers}
             response = send_once(self.site, self.undo.model_copy(update={"headers": headers}), self.key)
             if response.status_code not in (400, 412, 501):
                 return response
@@ -110,7 +111,10 @@ class Deletion(ResourceComparison):
         """Whether the credentials that once read the resource find nothing now, and still read its collection."""
         recorder = self.site.recorder
         is_renewed = any(recorder.vault.is_renewed(name) for name in credentials_of(self.undo))
-        if not was_just_read and (is_renewed or not (self.observed.after or self._was_read.exists())):
+        was_read_with_these_credentials = was_just_read or (
+            not is_renewed and (self.observed.after or self._was_read.exists())
+        )
+        if not was_read_with_these_credentials:
             return False
         if fetch(recorder, reading(self.undo)).status_code not in GONE:
             return False

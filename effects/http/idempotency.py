@@ -59,7 +59,8 @@ def _send_under_key(site: Site, call: StoredRequest, key: Key, content: bytes | 
             used |= answer.status_code not in (*_NOT_NOW, 307, 308)
         # A fresh refusal, as of an expired token, says nothing of what an earlier attempt did. A replayed one does.
         elif not used or is_replayed(answer):
-            refusals, used = refusals + 1, False
+            refusals = refusals + 1
+            used = False
 
     write_json(path, {"refusals": refusals, "used": True})  # For a crash in the middle.
     try:
@@ -96,5 +97,6 @@ def _with_key(request: httpx.Request, placeholder: str, first: Key, refusals: in
         is_own_key = refusals and KEY_HEADER.fullmatch(name.decode()) and old not in value
         headers[name.lower()] = b"%s-%d" % (value, refusals) if is_own_key else value.replace(old, new)
     headers.setdefault(b"idempotency-key", new)
-    url, content = str(request.url).replace(placeholder, key), request.content.replace(old, new)
+    url = str(request.url).replace(placeholder, key)
+    content = request.content.replace(old, new)
     return httpx.Request(request.method, url, headers=headers, content=content or None)

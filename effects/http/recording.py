@@ -40,7 +40,8 @@ class Recording:
         self, recorder: EffectRecorder, client: httpx.Client | httpx.AsyncClient, request: httpx.Request
     ) -> None:
         self._recorder, self._client, self._request = recorder, client, request
-        self._settings, self._site = settings_of(recorder), recorder.new_site()
+        self._settings = settings_of(recorder)
+        self._site = recorder.new_site()
         self._redactor = RequestRedactor(recorder.vault, request)
         self._url = request.url.copy_with(userinfo=b"", fragment=None)
         self._filler: TemplateFiller | None = None
@@ -54,7 +55,8 @@ class Recording:
         request = self._request
         plan = rules.given(request.extensions.get("undo"), request.method)
         plan = plan or rules.by_rule(self._recorder.settings("http").get("rules", ()), request)
-        if plan and plan.how is None and not (plan.any_host and not_allowed(self._settings, request.url)):
+        only_reads = plan and plan.how is None and not (plan.any_host and not_allowed(self._settings, request.url))
+        if only_reads:
             return (yield Send(request)).response
         effect = self._bare()
         try:
@@ -74,14 +76,16 @@ class Recording:
         return response
 
     def _bare(self) -> RequestEffect:
-        request, body = self._request, body_of(self._request)
+        request = self._request
+        body = body_of(self._request)
         if body is None or b"\0" in body:
             text = "(a stream)" if body is None else f"({size_text(len(body))} of binary data)"
         else:
             text = self._redactor.hide(body[:_SEARCHED_BYTES].decode(errors="replace"))
             text = text if len(text) <= _SHOWN_BYTES else f"{text[:_SHOWN_BYTES]}… ({size_text(len(body))})"
         effect = RequestEffect(method=request.method, url=self._redactor.hide(str(self._url), True), body=text)
-        effect.at, effect.keys_recorded = time.time(), True
+        effect.at = time.time()
+        effect.keys_recorded = True
         if key := next((value for name, value in request.headers.items() if KEY_HEADER.fullmatch(name)), None):
             named = f"{request.method} {self._url} {key}".encode()
             effect.key_digest = hashlib.sha256(named).hexdigest()
@@ -140,7 +144,8 @@ class Recording:
                 if (statuses := self._filler.plan.status) and response.status_code not in statuses:
                     raise Unusable(f"It got {status_of(response)}, which is not in its rule's status.")
                 self._filler.reply = reply
-                effect.undo, effect.awaited = self._filled(self._filler), None
+                effect.undo = self._filled(self._filler)
+                effect.awaited = None
         except Unusable as why:
             effect.why_not = str(why)
         if effect.undo and effect.undo.method in DESTRUCTIVE and not effect.why_not:

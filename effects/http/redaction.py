@@ -45,7 +45,8 @@ class RequestRedactor:
     """Takes the run's secrets, and those of one request, out of texts."""
 
     def __init__(self, vault: Vault, request: httpx.Request) -> None:
-        self.vault, self._mark = vault, f"ref{os.urandom(8).hex()}"
+        self.vault = vault
+        self._mark = f"ref{os.urandom(8).hex()}"
         self.of_request = {each for each in _credentials_in(request) if len(each) >= _SHORTEST}
         self._known: set[str] = set()
         self.learn([*vault.secrets(), *secrets_in(os.environ), *self.of_request])
@@ -77,7 +78,8 @@ class RequestRedactor:
         return re.sub(pattern, lambda found: f"${{{bytes.fromhex(found[1]).decode()}{escape}}}", text)
 
     def _replace(self, text: str, is_url: bool, secret: Callable[[str], str], plain: Callable[[str], str]) -> str:
-        parts, done = [], 0
+        parts = []
+        done = 0
         spans = sorted(self._spans(text, is_url), key=lambda span: (span[0], -span[1]))
         if len(spans) > _MOST_SECRETS and self._mark not in text:  # Each one is a write to the vault.
             spans = [(spans[0][0], max(end for _, end in spans))]

@@ -39,7 +39,8 @@ def disown(site: Site, tries: list[RequestEffect]) -> None:
 
 def predates(reply: HttpReply, first: RequestEffect) -> bool:
     """Whether a reply says that its resource is older than the first try, which must then have been a replay too."""
-    fields, sent = parsed(reply.body or b""), parsed(first.body)
+    fields = parsed(reply.body or b"")
+    sent = parsed(first.body)
     if not isinstance(fields, dict) or not first.at:
         return False
     tried = first.at + server_time(reply.response) - time.time()

@@ -116,7 +116,8 @@ class RequestEffect(Effect):
     def _comparison(self, site: Site) -> ResourceComparison | None:
         """The comparison before a PUT or a PATCH, if it knows what to find and has not been carried out yet."""
         recreates = (self.method, self._undo().method) == ("DELETE", "PUT") and self.is_confirmed
-        if not (self.observed.after or recreates) or (site.folder / "overwritten").exists():
+        knows_what_to_find = self.observed.after or recreates
+        if not knows_what_to_find or (site.folder / "overwritten").exists():
             return None
         return ResourceComparison(site, self._undo(), self.observed, as_bytes(self.body))
 

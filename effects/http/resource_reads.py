@@ -25,7 +25,10 @@ from takeback.store.system.atomic_files import read_hint, write_json
 
 class ResourceReader:
     def __init__(self, site: Site, redactor: RequestRedactor, request: httpx.Request) -> None:
-        self._site, self._recorder, self._redactor, self._request = site, site.recorder, redactor, request
+        self._site = site
+        self._recorder = site.recorder
+        self._redactor = redactor
+        self._request = request
 
     def finds_older(self, undo: StoredRequest) -> Generator[Send, HttpReply, bool]:
         """Whether what it would delete is there already, and no earlier request of the run has made it."""

@@ -53,7 +53,8 @@ class RestoreEffect(RequestEffect):
         yield f"No compensation. {self.why_not}" if self.why_not else f"Compensation: {self._will}"
 
     def check(self, site: Site) -> Sequence[str]:
-        previewed, url = previewed_bodies(site), self._url(site)
+        previewed = previewed_bodies(site)
+        url = self._url(site)
         now = self._state(previewed[url]) if url in previewed else self._fetch(site, retry=False)[0]
         needed = self._is_needed(site, now)
         previewed[url] = self.before.body(site.recorder)
@@ -63,7 +64,8 @@ class RestoreEffect(RequestEffect):
         return [self._will + ("" if self._is_ours(site, now) else ". A later change is lost for good")]
 
     def revert(self, site: Site) -> str | None:
-        before, (now, tag) = self._load(site, self.before), self._fetch(site)
+        before = self._load(site, self.before)
+        (now, tag) = self._fetch(site)
         if needed := self._is_needed(site, now):
             write_json(site.folder / "sent", True)
             status = self._write(site, before, now, tag)
@@ -106,14 +108,16 @@ class RestoreEffect(RequestEffect):
         raise Stuck(f"Someone has {'deleted' if now.body is None else 'changed'} {self._place} since.")
 
     def _check_not_under_way(self, site: Site, now: _State) -> None:
-        if self.status in _UNFINISHED and not (site.folder / "sent").exists() and not self._is_ours(site, now):
+        may_be_under_way = self.status in _UNFINISHED and not (site.folder / "sent").exists()
+        if may_be_under_way and not self._is_ours(site, now):
             reason = f"{self._place} is as it was before, but the request may still be carried out, so try again later."
             raise Stuck(f"{reason} {IF_HANDLED}")
 
     def _is_ours(self, site: Site, now: _State) -> bool:
         if (left := self.after or self.sent) is None:
             return False
-        expected, before = self._load(site, left), self._load(site, self.before)
+        expected = self._load(site, left)
+        before = self._load(site, self.before)
         if expected.digest in self._aliases(site).of(now.digest):
             return True
         if self.after or not expected.fields or now.fields is None:
@@ -135,8 +139,8 @@ class RestoreEffect(RequestEffect):
             if not sent or not all(name in each for each in (was, after, is_now)):
                 return False
             # A clock may not have moved between two writes.
-            moves = was[name] != after[name] != is_now[name] or _TIME_OF_CHANGE.search(name)
-            return bool(moves) and sent.get(name, was[name]) == was[name]
+            changes_at_each_write = was[name] != after[name] != is_now[name] or _TIME_OF_CHANGE.search(name)
+            return bool(changes_at_each_write) and sent.get(name, was[name]) == was[name]
 
         return sorted({name for name, _ in is_now.items() ^ was.items() if not is_stamp(name)})
 

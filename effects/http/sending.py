@@ -108,7 +108,8 @@ def send(
     `on_attempt` gets the outcome of each attempt.
     """
     settings = settings_of(recorder)
-    attempts, waited = settings.max_attempts if retry else 1, 0.0
+    attempts = settings.max_attempts if retry else 1
+    waited = 0.0
     with client_for(recorder.vault.environment, request.url, settings.timeout) as client:
         for attempt in range(1, attempts + 1):
             pause = settings.backoff * 2 ** min(attempt - 1, 20)
@@ -116,11 +117,13 @@ def send(
                 on_attempt(response := _following(client, request, call, settings))
                 if response.status_code not in _TRANSIENT and not is_in_progress(response):
                     return response
-                trouble, asked = f"got {status_of(response)}", retry_after(response)
+                trouble = f"got {status_of(response)}"
+                asked = retry_after(response)
             except httpx.RequestError as error:
                 on_attempt(error)
                 reached = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-                trouble, asked = f"got no reply ({type(error).__name__})" if reached else f"failed ({error})", None
+                trouble = f"got no reply ({type(error).__name__})" if reached else f"failed ({error})"
+                asked = None
             left = settings.max_wait - waited
             if asked is not None and asked > left:
                 wait = f"must wait {asked:,.0f} s: more than max_wait under [http] allows"

@@ -14,7 +14,7 @@ from takeback.store.blobs.store import Blobs
 
 class StoredBody(BaseModel):
     blob: str | None = None
-    """Of the sealed body. None where there was no such resource."""
+    """Of the redacted body. None where there was no such resource."""
     content_type: str | None = None
 
     @classmethod

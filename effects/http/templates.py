@@ -78,12 +78,14 @@ class TemplateFiller:
         return headers
 
     def call(self) -> StoredRequest:
-        redact, template = self.redactor.redact, self.template
+        redact = self.redactor.redact
+        template = self.template
         url = self.url()
         own = {name.lower(): self._header(name, text) for name, text in (template.headers or {}).items()}
         body, kind = "", None
         if template.json_ is not None:
-            body, kind = json.dumps(self._json(template.json_)), "application/json"
+            body = json.dumps(self._json(template.json_))
+            kind = "application/json"
         elif template.data is not None:
             body = urlencode({name: self._fill(text) for name, text in template.data.items()}, quote_via=quote)
             kind = "application/x-www-form-urlencoded"
@@ -100,9 +102,11 @@ class TemplateFiller:
         )
 
     def url(self) -> httpx.URL:
-        text, start = self.template.url, ""
+        text = self.template.url
+        start = ""
         if first := re.match(PLACEHOLDER, text):
-            text, start = text[first.end() :], self._address(first[1])
+            text = text[first.end() :]
+            start = self._address(first[1])
             start = start.partition("?")[0].removesuffix("/") if text else start
         path, mark, query = text.partition("?")
         url = self._absolute(start + self._fill(path, _segment) + mark + self._fill(query, _parameter))
@@ -111,7 +115,8 @@ class TemplateFiller:
                 raise Unusable(f"{{{first[1]}}} is on another host, which must not get the undo's headers.")
             return url
         for name, value in self.request.url.params.multi_items():
-            if name not in url.params and (name in self.client.params or _KEY_IN_A_QUERY.fullmatch(name)):
+            is_credential = name in self.client.params or _KEY_IN_A_QUERY.fullmatch(name)
+            if name not in url.params and is_credential:
                 self.redactor.learn([value])
                 url = url.copy_with(query=b"&".join(filter(None, [url.query, urlencode({name: value}).encode()])))
         return url
@@ -131,13 +136,15 @@ class TemplateFiller:
         text = _as_word(name, self._value(name))
         segments = re.split(r"[/\\]", unquote(text.partition("?")[0]))
         is_address = name.lower() == "response.headers.location" or re.match(r"(?i)/|https?://", text)
-        if not is_address or not text.isprintable() or {".", ".."} & set(segments):
+        has_dot_segment = {".", ".."} & set(segments)
+        if not is_address or not text.isprintable() or has_dot_segment:
             raise Unusable(f"{{{name}}} is not a plain address.")
         url = own.join(text).copy_with(userinfo=b"", fragment=None)
         # A list that the thing was added to is not the thing.
         path, collection = (re.sub("/+", "/", f"{each.path}/") for each in (url, own))
         named = url.query and url.query != own.query
-        if collection.startswith(path) and (path != collection or (self.request.method == "POST" and not named)):
+        is_posted_to = self.request.method == "POST" and not named
+        if collection.startswith(path) and (path != collection or is_posted_to):
             raise Unusable(f"{{{name}}} is the address that was posted to, or one above it.")
         return str(url)
 
@@ -189,7 +196,8 @@ class TemplateFiller:
             found = _look_up(rest, self.request.headers, body_of(self.request))
         else:
             found = _look_up(rest, self.reply.response.headers, self.reply.body) if self.reply else None
-            if found is None and self.reply and self.reply.body is None and not rest.startswith("headers."):
+            needs_unread_body = self.reply and self.reply.body is None and not rest.startswith("headers.")
+            if found is None and needs_unread_body:
                 why = "cut short, a stream of events, or larger than max_body_size under [http]"
                 raise Unusable(f"Its compensation needs {{{name}}}, but the reply was {why}.")
         if found is None:
@@ -232,6 +240,7 @@ def _segment(name: str, text: str) -> str:
     Some servers decode a slash before they route, so escaping alone is not enough.
     """
     parts = [part.partition(";")[0].strip() for part in re.split(r"[/\\]", unquote(text))]
-    if text and ({".", ".."} & set(parts) or "" in (parts[0], parts[-1])):
+    changes_the_path = {".", ".."} & set(parts) or "" in (parts[0], parts[-1])
+    if text and changes_the_path:
         raise Unusable(f"{{{name}}} would change the path of its compensation.")
     return _parameter(name, text)

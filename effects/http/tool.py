@@ -32,7 +32,8 @@ def perform(
 
     A header may have `${NAME}` only if `[http.credentials]` lets it.
     """
-    recorder, method = current(), method.strip().upper()
+    recorder = current()
+    method = method.strip().upper()
     settings = settings_of(recorder) if recorder else Http()
     environment = {**os.environ, **(recorder.vault.environment if recorder else {})}
     address = _checked(method, url, headers or {}, json, body)
@@ -75,7 +76,8 @@ def _checked(method: str, url: str, headers: Mapping[str, str], json: Any, body:
     if json is not None and body is not None:
         raise TakebackError("bad_request", "A request can have json or a body, but not both.")
     for name, text in headers.items():
-        if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not isinstance(text, str) or not is_header_text(text):
+        is_one_line = isinstance(text, str) and is_header_text(text)
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not is_one_line:
             raise TakebackError("bad_request", clean(f"The header {name!r} must be one line of ASCII text."))
         if name.lower() == "host":
             raise TakebackError("bad_request", "The header Host cannot be set: the url names the host.")
@@ -83,7 +85,8 @@ def _checked(method: str, url: str, headers: Mapping[str, str], json: Any, body:
         address = httpx.URL(url.strip())
     except (httpx.InvalidURL, ValueError):
         address = httpx.URL()
-    if address.scheme not in ("http", "https") or not address.host or not 0 < (address.port or 1) < 2**16:
+    is_valid_port = 0 < (address.port or 1) < 2**16
+    if address.scheme not in ("http", "https") or not address.host or not is_valid_port:
         raise TakebackError("bad_request", "The url must be a whole http:// or https:// address.")
     return address
 

@@ -111,7 +111,8 @@ class _ReadAhead(httpx.SyncByteStream, httpx.AsyncByteStream):
     def __init__(self, response: httpx.Response, limit: int) -> None:
         self._stream: Any = response.stream
         self._rest: Any = None
-        self._headers, self._start = response.headers, bytearray()
+        self._headers = response.headers
+        self._start = bytearray()
         self._limit = 0 if "event-stream" in response.headers.get("content-type", "") else limit
         self._error: httpx.RequestError | None = None
         self.is_open = False

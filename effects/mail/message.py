@@ -71,7 +71,8 @@ def _prepare(message: EmailMessage, default_sender: str | None, key: str) -> Pre
     if BytesHeaderParser().parsebytes(data).keys() != message.keys():
         raise _bad("One of its headers would be read as several.")
     blind = [address for address in recipients if address not in named["To"] + named["Cc"]]
-    subject, message_id = str(message.get("Subject", "")), str(message["Message-ID"])
+    subject = str(message.get("Subject", ""))
+    message_id = str(message["Message-ID"])
     contents = [(part.get_filename(), part.get_payload(decode=True)) for part in message.walk()]
     gist = hashlib.sha256(ascii((sender, recipients, subject, contents)).encode()).hexdigest()
     return PreparedMail(sender, recipients, blind, international, subject, message_id, data, gist)

@@ -83,7 +83,8 @@ class HeldMail(Effect):
         delivery = Delivery.read(site)
         if delivery.state == "held":
             delivery = self._attempt(site, delivery).write(site)
-            if delivery.refused or (delivery.state == "held" and delivery.failures == 1):
+            is_first_failure = delivery.state == "held" and delivery.failures == 1
+            if delivery.refused or is_first_failure:
                 site.recorder.notice(f"The mail to {some(self.recipients)}: {self._describe_delivery(delivery)}")
         if delivery.state == "held":
             return datetime.now(UTC) + timedelta(seconds=PAUSES[delivery.failures - 1])
@@ -95,13 +96,13 @@ class HeldMail(Effect):
         if site.outcome != "ok":
             return Delivery("abandoned", why=_CUT_OFF)
 
-        def mark() -> None:
+        def note_leaving() -> None:
             Delivery("leaving", when(), "The worker stopped before it had the server's answer.").write(site)
 
         try:
             server = smtp.Server.of(site.recorder.settings("mail"), site.recorder.vault.environment)
             envelope = smtp.Envelope(self.sender, self.recipients, self.international)
-            refused = smtp.transmit(server, envelope, self._data(site), mark)
+            refused = smtp.transmit(server, envelope, self._data(site), note_leaving)
         except smtp.MaybeSent as maybe_sent:
             return replace(Delivery.read(site), why=str(maybe_sent))
         except smtp.NotSent as failure:

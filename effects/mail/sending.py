@@ -45,7 +45,8 @@ def send(message: EmailMessage, hold: timedelta | str | float | None = None) -> 
 
 def _queue(recorder: EffectRecorder, message: EmailMessage, seconds: float | None) -> Receipt:
     recorder.check_gate()
-    settings, site = recorder.settings("mail"), recorder.new_site()
+    settings = recorder.settings("mail")
+    site = recorder.new_site()
     # An attached run takes this process's variables when an effect begins.
     adopted = os.environ if recorder.run and recorder.run.attached else {}
     smtp.Server.of(settings, {**recorder.vault.environment, **adopted})

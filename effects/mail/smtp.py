@@ -59,7 +59,8 @@ class Server:
             raise TakebackError("bad_policy", reason)
         if ("username" in settings) != ("password" in settings):
             raise TakebackError("bad_policy", "[mail] needs both a username and a password, or neither.")
-        host, port = settings["host"], settings.get("port")
+        host = settings["host"]
+        port = settings.get("port")
         security = settings.get("security") or ("tls" if port == 465 else "none" if is_loopback(host) else "starttls")
         username, password = (REFERENCE.sub(value, settings.get(key, "")) for key in ("username", "password"))
         ca_file = os.path.expanduser(settings.get("ca_file") or environment.get("SSL_CERT_FILE", "")) or None
@@ -124,7 +125,8 @@ def _connect(server: Server, deadline: SocketDeadline) -> smtplib.SMTP:
 
 def _secure_and_log_in(server: Server, connection: smtplib.SMTP) -> None:
     assert connection.sock
-    here, there = connection.sock.getsockname()[0], connection.sock.getpeername()[0]
+    here = connection.sock.getsockname()[0]
+    there = connection.sock.getpeername()[0]
     connection.local_hostname = f"[IPv6:{here}]" if ":" in here else f"[{here}]"
     if server.security == "starttls":
         connection.starttls(context=server.tls())

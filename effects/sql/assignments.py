@@ -40,7 +40,8 @@ def _assigned_by(statement: str) -> frozenset[str] | None:
     update = _UPDATE.match(text)
     if not update:
         return None if re.search(r"(?<!for )\bupdate\b", text) else frozenset()
-    columns, at = set(), update.end()
+    columns = set()
+    at = update.end()
     while assignment := _ASSIGNMENT.match(text, at):
         columns.add(column_name(update[1], assignment[1]))
         if assignment[2] != ",":

@@ -89,10 +89,12 @@ class Overwritten:
         """Raise `Stuck` over possible running totals, unless an earlier forced attempt showed these very values."""
         if not self._to_confirm:
             return
-        path, digest = site.folder / "shown.json", self._digest.hexdigest()
+        path = site.folder / "shown.json"
+        digest = self._digest.hexdigest()
         shown = read_json(path) or {}
         # An attempt that is repeated after a crash has the same number, and nobody has read the first one's answer.
-        if shown.get("digest") == digest and (site.preview or shown["move"] < site.moves):
+        was_shown = shown.get("digest") == digest and (site.preview or shown["move"] < site.moves)
+        if was_shown:
             return
         if not site.preview:
             write_json(path, {"digest": digest, "move": site.moves})

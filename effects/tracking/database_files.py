@@ -80,7 +80,7 @@ def _account_for(division: Division, run: StoredRun, state: LogState, path: str)
 
     files = division.files
     account = unjournaled_changes.of(run, state.claimed_since, files, path)
-    if account.mingled:
+    if account.mixed:
         division.mixed.append(path)
     elif account.earlier:
         division.files = _ending_as(files, {**dict.fromkeys(members_of(path)), path: account.earlier})

@@ -124,7 +124,8 @@ def of_file(path: str, folder: Path) -> Address | None:
 def of_server(engine: str, given: Mapping[str, str]) -> Address:
     if unset := _unset(" ".join(given.values())):
         return unset
-    host, port = given.get("host", ""), given.get("port") or "5432"
+    host = given.get("host", "")
+    port = given.get("port") or "5432"
     if not re.fullmatch(r"[0-9]{1,5}(,[0-9]*)*", port) or not 0 < int(port.partition(",")[0]) < 65536:
         return Address(engine, problem="Its port is not a number from 1 to 65535.")
     if not all(map(str.isprintable, given.values())) or re.search(r"[@=]|://", host + given.get("dbname", "")):

@@ -50,7 +50,8 @@ def of_service(engines: list[Engine], service: str, port: int, folders: list[Pat
                 labels = container.get("Labels") or {}
                 folder = labels.get("com.docker.compose.project.working_dir")
                 names = [labels.get("com.docker.compose.service"), *(each.lstrip("/") for each in container["Names"])]
-                if service in names and folder and Path(os.path.realpath(folder)) in folders:
+                is_that_service = service in names and folder and Path(os.path.realpath(folder)) in folders
+                if is_that_service:
                     for each in _ports(container):
                         if each["PrivatePort"] == port and each.get("IP", "") in ("", "0.0.0.0", "127.0.0.1"):
                             return "127.0.0.1", int(each["PublicPort"])
@@ -62,7 +63,8 @@ def _ports(container: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _judged(engine: Engine, container: dict[str, Any], port: int) -> Container:
-    id, name = container["Id"], container["Names"][0].lstrip("/")
+    id = container["Id"]
+    name = container["Names"][0].lstrip("/")
     if (id, port) not in _accepted:
         commands = [_EMULATOR.sub("", each) for each in engine.commands(id)]
         programs = [os.path.basename(command.partition(" ")[0]) for command in commands]

@@ -116,7 +116,8 @@ def _merged(folder: Path, files: Mapping[str, list[tuple[str, str]]], environ: M
     for source, assignments in files.items():
         for name, value in assignments:
             if not environ.get(name):
-                variables.values[name], variables.sources[name] = _expanded(value, variables), source
+                variables.values[name] = _expanded(value, variables)
+                variables.sources[name] = source
     for name, value in variables.values.items():
         if "${" in value and not environ.get(name):  # It refers to one that is set further down.
             variables.values[name] = _expanded(value, variables)

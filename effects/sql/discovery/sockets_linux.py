@@ -56,7 +56,8 @@ def holder_of(listening: Socket, process: int | str = _US) -> Holder | None:
         holds = _holds(pid, listening)
         if holds:
             return Holder(pid, program, _command(pid))
-        if holds is None and _uid(pid) == listening.uid and _network(pid) == _network(process):
+        may_hold_it = holds is None and _uid(pid) == listening.uid and _network(pid) == _network(process)
+        if may_hold_it:
             hidden.append(Holder(pid, program))
     return _inferred(listening, hidden, process)
 
@@ -69,7 +70,8 @@ def behind_docker_proxy(listening: Socket) -> int | None:
         bound = options.get("proto"), options.get("host-ip"), options.get("host-port")
         if bound != ("tcp", listening.address, str(listening.port)) or _network(proxy) != _network(_US):
             continue
-        ip, port = options.get("container-ip", ""), int(options.get("container-port", 0))
+        ip = options.get("container-ip", "")
+        port = int(options.get("container-port", 0))
         networks = {_network(pid): pid for pid, program in processes if program in POSTGRES}
         owners = [pid for pid in networks.values() if _has_address(pid, ip)]
         if len(owners) == 1:  # Another engine's network may have the same addresses.

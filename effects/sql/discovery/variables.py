@@ -48,7 +48,8 @@ def addresses_in(variables: ProjectVariables) -> Iterator[tuple[str, Address]]:
             parts["dbname"] = parts.get("user", "postgres")
         # These set up the container that a URL then names, by whatever host and port it is reached from here.
         host = parts.get("host", "")
-        if "." not in host and not addresses.is_local(host) and any(parts["dbname"] == it.database for it in by_url):
+        may_be_container = "." not in host and not addresses.is_local(host)
+        if may_be_container and any(parts["dbname"] == it.database for it in by_url):
             continue
         if address := _from_parts(prefix, parts, libpq, variables):
             yield name, address
@@ -79,7 +80,8 @@ def _from_parts(
     prefix: str, parts: dict[str, str], libpq: dict[str, str], variables: ProjectVariables
 ) -> Address | None:
     engine = addresses.engine_in(parts.pop("engine", "")) or addresses.engine_in(prefix.replace("PG", "POSTGRES"))
-    if engine == "sqlite" or (not engine and parts["dbname"].endswith(addresses.SQLITE_ENDINGS)):
+    looks_like_a_file = not engine and parts["dbname"].endswith(addresses.SQLITE_ENDINGS)
+    if engine == "sqlite" or looks_like_a_file:
         return addresses.of_file(parts["dbname"], variables.folder)
     if not engine and len(parts) == 1:  # A name alone may be anything's.
         return None

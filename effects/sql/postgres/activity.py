@@ -39,7 +39,7 @@ _COUNTS = """select concat_ws(' ', oid, xmin, pg_stat_get_db_tuples_inserted(oid
   (select string_agg(s.xmin::text, ' ' order by setrole) from pg_db_role_setting s where setdatabase = d.oid),
   (select min(c.xmin::text) from pg_shdescription c where objoid = d.oid))
   from pg_database d where datname = {0}"""
-"""A database's own settings lie in shared catalogues, which its counts leave out."""
+"""A database's own settings lie in shared catalogs, which its counts leave out."""
 _LOCKED = """select 1 from pg_locks where locktype = 'relation' and mode = 'AccessExclusiveLock'
   and database = (select oid from pg_database where datname = current_database())"""
 

@@ -24,7 +24,9 @@ def ensure(url: str, store: PostgresRowStore, locale: str, key: str) -> str | No
 
     Its contents stay the same either way.
     """
-    name, copy, replaced = identifier(parameters_of(url)["dbname"]), f"takeback_{key}_new", f"takeback_{key}_old"
+    name = identifier(parameters_of(url)["dbname"])
+    copy = f"takeback_{key}_new"
+    replaced = f"takeback_{key}_old"
     with connect(url) as db:
         has_it = extra_entries.locale(db) == locale
         if has_it and not db.run(f"select 1 from pg_database where datname in ('{copy}', '{replaced}')"):

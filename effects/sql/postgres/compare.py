@@ -56,7 +56,8 @@ class SchemaComparison:
 
     def added(self, old: SchemaObject, new: SchemaObject) -> list[SchemaObject] | None:
         """The columns at a table's end that are new. None if the others are not the same, in the same order."""
-        was, now = self.before.columns(old.definition.name), self.after.columns(new.definition.name)
+        was = self.before.columns(old.definition.name)
+        now = self.after.columns(new.definition.name)
         for one, other in zip(was, now, strict=False):
             same_type = one.facts["type"] == other.facts["type"] or (
                 self.same_oids and one.facts["typeId"] == other.facts["typeId"]

@@ -49,8 +49,9 @@ def diff(store: PostgresRowStore, deltas: list[Delta]) -> Iterator[str]:
                 text = "" if entry is None else entry.give if only_owner else entry.shown
                 yield from (f"{sign} {line}" for line in text.splitlines())
         for old, new in [] if entries else delta.things:
-            if old and new and renamed and old.name != new.name and old.short == new.short:
-                continue  # It only followed what it belongs to.
+            follows_a_rename = old and new and renamed and old.name != new.name and old.short == new.short
+            if follows_a_rename:
+                continue
             for sign, definition in (("-", old), ("+", new)):
                 if definition and (definition.kind != "owner of" or (old and new)):
                     text = str(definition) if definition.kind == "other" else definition.create
@@ -69,7 +70,8 @@ def diff(store: PostgresRowStore, deltas: list[Delta]) -> Iterator[str]:
 
 def _entries(store: PostgresRowStore | None, delta: Delta) -> list[tuple[DumpEntry | None, DumpEntry | None]]:
     """The dump's entries that changed, for a delta whose own definitions do not tell all of the change."""
-    if not (store and delta.dumps and (delta.dumps.needed or not delta.things)):
+    needs_dumps = delta.dumps and (delta.dumps.needed or not delta.things)
+    if not (store and delta.dumps and needs_dumps):
         return []
     return differences(store, delta) if not delta.things or Dump.load(store, delta.dumps.old).complete else []
 
@@ -151,11 +153,9 @@ def _schema_changes(deltas: list[Delta], store: PostgresRowStore | None) -> list
         found: list[tuple[str, Definition, str]] = [("rename", old, f" to {new.short}") for old, new in renames]
         for old, new in delta.things:
             definition = new or old
-            if (
-                definition
-                and (definition.kind == "table" or definition.table not in whole)
-                and not (old and new and renames)
-            ):
+            is_named_by_itself = definition and (definition.kind == "table" or definition.table not in whole)
+            is_among_renames = old and new and renames
+            if definition and is_named_by_itself and not is_among_renames:
                 found.append(("alter" if old and new else "create" if new else "drop", definition, ""))
         found.sort(key=lambda each: each[1].kind not in ("table", "column"))
         main = [each for each in found if each[1].short or each[1].kind in ("trigger", "extension", "other")] or found

@@ -77,7 +77,7 @@ class PendingCommit(BaseModel):
 class _State(BaseModel):
     in_effect: bool
     last: StoredDeltas
-    """The steps that led here, whose inverse is the next move."""
+    """The deltas that led here, whose inverse is the next revert or redo."""
     commit: PendingCommit | None = None
     """While it is not known to have been committed."""
     otherwise: "_State | None" = None
@@ -110,7 +110,7 @@ class PostgresEffect(Effect):
     schema_differs: bool = False
     only_sequences: bool = False
     stands: bool = True
-    """Before its first move. A part of one that was moved may begin as reverted."""
+    """Whether it is in effect before its first revert or redo. A part of one may begin as reverted."""
 
     @property
     def summary(self) -> str:
@@ -196,7 +196,8 @@ class PostgresEffect(Effect):
         with connect(url) as db, PostgresRowStore(site.recorder.home) as store:
             db.run(f"{_BEGIN}; set local lock_timeout = {round(LOCK_TIMEOUT * 1000)}")
             state = self._state(site, db, store)
-            deltas, overwritten = inverse(state.last.read(store)), Overwritten(self.assigned)
+            deltas = inverse(state.last.read(store))
+            overwritten = Overwritten(self.assigned)
             if state.in_effect != in_effect and deltas:
                 made = [apply_noting_losses(db, store, delta, site.force, overwritten) for delta in deltas]
                 overwritten.confirm(site)
@@ -241,7 +242,7 @@ class PostgresEffect(Effect):
             return ""
         with PostgresRowStore(site.recorder.home) as store:
             with connect(url) as db:
-                if extra_entries.locale(db) != locale:  # A move that is stuck must change nothing, so it is tried out.
+                if extra_entries.locale(db) != locale:  # If it is stuck it must change nothing, so try it out.
                     db.run(f"{_BEGIN}; set local lock_timeout = {round(LOCK_TIMEOUT * 1000)}")
                     state = self._state(site, db, store)
                     overwritten = Overwritten(self.assigned)
@@ -310,7 +311,8 @@ def _in_any_locale(delta: Delta) -> Delta:
 
 def _committed(db: OwnRunner, store: PostgresRowStore, state: _State, force: bool) -> bool:
     assert state.commit
-    xid, deadline = f"{literal(state.commit.xid)}::xid8", time.monotonic() + 10
+    xid = f"{literal(state.commit.xid)}::xid8"
+    deadline = time.monotonic() + 10
     restarted = db.run(f"select {STARTED}") != state.commit.server_started
     if restarted and db.run(f"select 1 where {xid} >= pg_snapshot_xmax(pg_current_snapshot())"):
         return False
@@ -318,11 +320,13 @@ def _committed(db: OwnRunner, store: PostgresRowStore, state: _State, force: boo
         if time.monotonic() > deadline:
             raise Stuck("Its transaction is still open on the server. Try again when it has ended.")
         time.sleep(0.05)
-    if status and not (restarted and status == "committed"):
+    xid_may_be_reused = restarted and status == "committed"
+    if status and not xid_may_be_reused:
         return status == "committed"
     # The server has forgotten, or has restarted and may have given that number out again. The data decide.
     deltas = state.last.read(store)
-    made, not_made = _fits(db, store, inverse(deltas)), _fits(db, store, deltas)
+    made = _fits(db, store, inverse(deltas))
+    not_made = _fits(db, store, deltas)
     if made and not_made and not force:
         raise Stuck("Neither the server nor the rows tell whether it was committed. --force takes it that it was.")
     return made or (state.in_effect and not not_made)

@@ -87,11 +87,11 @@ class Script:
         yield _START
         if not self._dump.complete:
             yield _IN_ANY_ORDER
-            yield from self._things(BEFORE_ROWS)
+            yield from self._definitions(BEFORE_ROWS)
         yield from self._entries([each for each in entries if each.stage <= ROWS])
         yield from self._rows()
         if not self._dump.complete:
-            yield from self._things(AFTER_ROWS)
+            yield from self._definitions(AFTER_ROWS)
         yield from self._entries([each for each in entries if each.stage > ROWS])
 
     def _entries(self, entries: list[DumpEntry]) -> Iterator[str | bytes]:
@@ -123,7 +123,8 @@ class Script:
 
     def _large_object(self, entry: DumpEntry) -> Iterator[str]:
         yield from map(_tried, _each(entry.create))
-        oid, at = int(entry.subject.rpartition(" ")[2]), 0
+        oid = int(entry.subject.rpartition(" ")[2])
+        at = 0
         for chunk in self._blobs(entry):
             yield _block(f"PERFORM lo_put({oid}, {at}, decode('{chunk.hex()}', 'hex'))")
             at += len(chunk)
@@ -131,7 +132,7 @@ class Script:
     def _blobs(self, entry: DumpEntry) -> Iterator[bytes]:
         return (self._store.blobs.get(bytes.fromhex(each)) for each in entry.data)
 
-    def _things(self, kinds: tuple[str, ...]) -> Iterator[str]:
+    def _definitions(self, kinds: tuple[str, ...]) -> Iterator[str]:
         """Yield the schema's statements for a snapshot that `pg_dump` had no part in.
 
         They are not known in any order.
@@ -148,14 +149,15 @@ class Script:
                     yield f"INSERT INTO pg_temp.waiting (statement) VALUES ({_dollar_quoted(each)});"
         yield f"CALL pg_temp.run_waiting({kinds == AFTER_ROWS});"
         for table in schema.tables if kinds == BEFORE_ROWS else ():
-            # Its definition may need what the catalogue cannot make, such as a range type. Its rows are loaded anyway.
+            # Its definition may need what only pg_dump can make, such as a range type. Its rows are loaded anyway.
             name = table.definition.name
             as_text = f"CREATE TABLE {name} ({', '.join(f'{each} text' for each in schema.image(name).names)})"
             yield _block(f"IF to_regclass({literal(name)}) IS NULL THEN {as_text}; END IF")
 
     def _rows(self) -> Iterator[str | bytes]:
         for name in sorted(each.definition.name for each in self._schema.tables):
-            image, generated = self._schema.image(name, rows_of(self._contents, name)), self._schema.generated(name)
+            image = self._schema.image(name, rows_of(self._contents, name))
+            generated = self._schema.generated(name)
             if image.rows.count:
                 yield f"\n{copy_format.statement(image, generated)};"
                 yield from copy_format.as_csv(self._store, image, generated)

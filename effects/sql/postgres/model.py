@@ -58,9 +58,9 @@ class TableChange:
     old: TableImage | None
     new: TableImage | None
     holds: Literal["changed", "all", "none"] = "changed"
-    """Which rows the sides hold. With none, one side has more columns at its end, which hold only their defaults."""
+    """Which rows the images hold. With none, one has more columns at its end, which hold only their defaults."""
     kept: tuple[tuple[int, int], ...] = ()
-    """With all rows: where each column that both sides have is, in the old and in the new."""
+    """With all rows: where each column that both images have is, in the old and in the new."""
 
     def flipped(self) -> Self:
         return replace(self, old=self.new, new=self.old, kept=tuple((new, old) for old, new in self.kept))
@@ -74,7 +74,7 @@ class DumpPair:
     new: str
     differ: bool = True
     needed: bool = True
-    """The step's `things` do not carry the change, or would do so slowly."""
+    """The delta's definitions do not carry the change, or would do so slowly."""
     locales: tuple[str | None, str | None] | None = None
     """Where the database was made anew with another, or dropped."""
     unread: tuple[str, ...] = ()
@@ -98,6 +98,7 @@ class Delta:
 
     tables: list[TableChange] = field(default_factory=list)
     things: list[tuple[Definition | None, Definition | None]] = field(default_factory=list)
+    """The definitions, under their stored name."""
     sequences: list[tuple[tuple[str, Position] | None, tuple[str, Position] | None]] = field(default_factory=list)
     dumps: DumpPair | None = None
     missed: tuple[str, ...] = ()
@@ -105,7 +106,7 @@ class Delta:
     displaced: tuple[str, ...] = ()
     """And the objects of others that force has dropped or changed."""
     rest: "Delta | None" = None
-    """The step that would make what was missed."""
+    """The delta that would make what was missed."""
 
     def __bool__(self) -> bool:
         in_dumps = self.dumps and (self.dumps.differ or self.dumps.unread or self.dumps.stale or self.dumps.lost)

@@ -17,7 +17,9 @@ with needing("sql"):
     from psycopg.pq import ExecStatus, TransactionStatus
     from psycopg.pq.abc import PGresult
 
-IDLE, OPEN, FAILED = TransactionStatus.IDLE, TransactionStatus.INTRANS, TransactionStatus.INERROR
+IDLE = TransactionStatus.IDLE
+OPEN = TransactionStatus.INTRANS
+FAILED = TransactionStatus.INERROR
 
 ROW_SETTINGS = {
     "datestyle": "'ISO, MDY'",
@@ -156,7 +158,8 @@ class OwnRunner(PsycopgRunner):
     def run(self, statements: str) -> str | None:
         if self.status == OPEN and _SHUTS_READERS_OUT.match(statements):
             return self._run_without_queueing(statements)
-        if self.pooled and self.status == IDLE and not _ALONE.match(statements):
+        needs_our_settings = self.pooled and self.status == IDLE and not _ALONE.match(statements)
+        if needs_our_settings:
             if begin := _BEGIN.match(statements):
                 modes = begin[1] if "isolation" in begin[1].lower() else f" isolation level read committed {begin[1]}"
                 statements = f"begin{modes}; {_FOR_THE_TRANSACTION} {statements[begin.end() :]}"
@@ -169,7 +172,8 @@ class OwnRunner(PsycopgRunner):
 
         Readers would queue behind one that waits.
         """
-        run, started = super().run, time.monotonic()
+        run = super().run
+        started = time.monotonic()
         usual = run("savepoint takeback_lock; show lock_timeout") or "0"
         while True:
             try:

@@ -55,9 +55,13 @@ class PostgresRowStore:
 
     def put(self, parts: Iterable[bytes]) -> PostgresRows:
         """Save rows. Each part is whole rows."""
-        count, size, chunks, buffer = 0, 0, [], bytearray()
+        count = 0
+        size = 0
+        chunks = []
+        buffer = bytearray()
         for part in parts:
-            count, size = count + part.count(0), size + len(part)
+            count = count + part.count(0)
+            size = size + len(part)
             buffer += part
             if len(buffer) >= CHUNK:
                 chunks.append(self.blobs.put(bytes(buffer), verify=True).hex())
@@ -118,7 +122,7 @@ def _joined(rows: Counter[bytes]) -> bytes:
 
 
 def spans(db: QueryRunner, table: str) -> list[str]:
-    """Conditions that cut a table into pieces of about a chunk."""
+    """Conditions that cut a table into spans of about a chunk."""
     heap, whole, page = db.json(
         "select json_build_array(pg_relation_size(t), pg_table_size(t), current_setting('block_size')::int)"
         f" from cast({literal(table)} as regclass) t"

@@ -20,7 +20,7 @@ class SchemaObject:
 
     definition: Definition
     id: str
-    """It lasts through a rename. For an object it is its address: the catalogue, the oid, and a column's number."""
+    """It lasts through a rename. For an object it is its address: the catalog, the oid, and a column's number."""
     writer: int
     facts: dict[str, Any]
 
@@ -53,8 +53,8 @@ class PostgresSchema:
     @classmethod
     def read(cls, db: QueryRunner) -> "PostgresSchema":
         with db.reading(qualified=True):
-            db.run("set local enable_nestloop = off")  # The statistics of the catalogues are often stale.
-            return cls(db.recurring("takeback_catalogue", QUERY) or [])
+            db.run("set local enable_nestloop = off")  # The statistics of the catalogs are often stale.
+            return cls(db.recurring("takeback_schema", QUERY) or [])
 
     @property
     def things(self) -> dict[Key, Definition]:

@@ -33,7 +33,7 @@ def _users(catalog: str, alias: str) -> str:
     return f"{alias}.oid >= 16384 and {alias}.oid not in ({members})"
 
 
-def _things(source: str, id: str, kind: str, name: str, create: str, drop: str = "''", **more: str) -> str:
+def _part(source: str, id: str, kind: str, name: str, create: str, drop: str = "''", **more: str) -> str:
     """The query for one kind of definition.
 
     `row` is the alias of the catalog's row, whose xmin tells who wrote it. Else `writer` is that xmin.
@@ -121,13 +121,13 @@ def _access(revoked: str, granted: str) -> str:
 
 # fmt: off
 _PARTS = [
-    _things("space n where not is_ours", "'2615:' || oid", "'schema'", "name", "'CREATE SCHEMA ' || name",
+    _part("space n where not is_ours", "'2615:' || oid", "'schema'", "name", "'CREATE SCHEMA ' || name",
         "'DROP SCHEMA IF EXISTS ' || name || ' CASCADE'", short="name", row="n"),
-    _things("pg_extension e where oid >= 16384", "'3079:' || oid", "'extension'", "quote_ident(extname)",
+    _part("pg_extension e where oid >= 16384", "'3079:' || oid", "'extension'", "quote_ident(extname)",
         "format('CREATE EXTENSION %I SCHEMA %s VERSION %L', extname, extnamespace::regnamespace, extversion)",
         "format('DROP EXTENSION IF EXISTS %I CASCADE', extname)", row="e",
         facts="json_build_object('hasData', extconfig is not null)"),
-    _things("typ t", "'1247:' || oid", "case when typtype in ('e', 'd', 'c') then word else 'other' end", "name",
+    _part("typ t", "'1247:' || oid", "case when typtype in ('e', 'd', 'c') then word else 'other' end", "name",
         """case typtype
           when 'e' then format('CREATE TYPE %s AS ENUM (%s)', name,
             (select string_agg(quote_literal(enumlabel), ', ' order by enumsortorder) from pg_enum
@@ -147,10 +147,10 @@ _PARTS = [
               '' order by conname) from pg_constraint k where contypid = t.oid and contype = 'c'))
           else t::text end""",
         "'DROP TYPE IF EXISTS ' || name || ' CASCADE'", schema="schema", short="quote_ident(typname)", row="t"),
-    _things("fun p", "'1255:' || oid", "case prokind when 'a' then 'other' else 'routine' end", "name",
+    _part("fun p", "'1255:' || oid", "case prokind when 'a' then 'other' else 'routine' end", "name",
         "case prokind when 'a' then oid::text else pg_get_functiondef(oid) end",
         "'DROP ROUTINE IF EXISTS ' || name || ' CASCADE'", schema="schema", short="quote_ident(proname)", row="p"),
-    _things("seq s", "'1259:' || oid", "case deptype when 'i' then 'identity' else 'sequence' end", "name",
+    _part("seq s", "'1259:' || oid", "case deptype when 'i' then 'identity' else 'sequence' end", "name",
         """case deptype when 'i' then format('%s ADD GENERATED %s AS IDENTITY (SEQUENCE NAME %s %s)', altering,
             case attidentity when 'a' then 'ALWAYS' else 'BY DEFAULT' end, name, options)
           else format('CREATE %sSEQUENCE %s AS %s %s', case relpersistence when 'u' then 'UNLOGGED ' end, name,
@@ -160,25 +160,25 @@ _PARTS = [
         table="case deptype when 'i' then rel end", schema="schema", short="short", row="s",
         facts="json_build_object('step', seqincrement, 'cache', seqcache, 'table', rel, 'column', column_name,"
             " 'readable', has_table_privilege(oid, 'select') and has_schema_privilege(schema::regnamespace, 'usage'))"),
-    _things("seq s where deptype = 'a'", "'owned:' || oid", "'column of sequence'", "name",
+    _part("seq s where deptype = 'a'", "'owned:' || oid", "'column of sequence'", "name",
         "format('ALTER SEQUENCE %s OWNED BY %s', name, owner)", "format('ALTER SEQUENCE %s OWNED BY NONE', name)",
         row="s"),
     # Since 15 a sequence is logged as its table is, unless it is told otherwise afterwards.
-    _things("seq s where relpersistence <> table_persistence and current_setting('server_version_num')::int >= 150000",
+    _part("seq s where relpersistence <> table_persistence and current_setting('server_version_num')::int >= 150000",
         "'logging:' || oid", "'logging of'", "'sequence ' || name",
         f"'ALTER SEQUENCE ' || name || {_LOGGED.format('relpersistence')}",
         f"'ALTER SEQUENCE ' || name || {_LOGGED.format('table_persistence')}", row="s"),
-    _things("rel r where relkind in ('r', 'p', 'f')", "'1259:' || oid", "'table'", "name",
+    _part("rel r where relkind in ('r', 'p', 'f')", "'1259:' || oid", "'table'", "name",
         "format('CREATE TABLE %s ()', name)",
         "'DROP TABLE IF EXISTS ' || name || ' CASCADE'", table="name", schema="schema", short="short", row="r",
         facts="json_build_object('special', special, 'stored', relkind = 'r', 'file', relfilenode)"),
-    _things("rel r where special or reltablespace <> 0 or relkind = 'r' and relam <> 2", "'place:' || oid", "'other'",
+    _part("rel r where special or reltablespace <> 0 or relkind = 'r' and relam <> 2", "'place:' || oid", "'other'",
         "'the partitioning, inheritance or storage of ' || name",
         """concat_ws(' ', relkind, reltablespace, reloftype, relam, pg_get_expr(relpartbound, oid),
           pg_get_partkeydef(oid),
           array(select inhparent::regclass from pg_inherits where inhrelid = r.oid order by inhseqno),
           (select f::text from pg_foreign_table f where ftrelid = r.oid))""", row="r"),
-    _things("col a where relkind in ('r', 'p', 'f')", "id", "'column'", "name",
+    _part("col a where relkind in ('r', 'p', 'f')", "id", "'column'", "name",
         """concat('ALTER TABLE ', rel, ' ADD ', short, ' ', type, collating, case when attgenerated <> '' then
           format(' GENERATED ALWAYS AS (%s) %s', expression, case attgenerated when 's' then 'STORED'
             else 'VIRTUAL' end) end)""",
@@ -187,21 +187,21 @@ _PARTS = [
         " expression,"
             " 'uses', '1247:' || coalesce(nullif(typelem, 0), atttypid), 'computed', attgenerated <> ''"
             " or attidentity <> '')"),
-    _things("(select default_xmin as xmin, id, name, altering, expression, rel from col where attgenerated = '') a"
+    _part("(select default_xmin as xmin, id, name, altering, expression, rel from col where attgenerated = '') a"
         " where expression is not null", "'default:' || id", "'default of'", "name",
         "altering || ' SET DEFAULT ' || expression", "altering || ' DROP DEFAULT'", table="rel", row="a"),
     # Since 18 it is a constraint with a name. One that is not valid is listed with the other constraints.
-    _things("col a left join pg_constraint k on conrelid = attrelid and contype = 'n' and conkey[1] = attnum"
+    _part("col a left join pg_constraint k on conrelid = attrelid and contype = 'n' and conkey[1] = attnum"
         " where attnotnull and convalidated is not false", "'null:' || id", "'not null of'", "name",
         "coalesce('ALTER TABLE ' || rel || ' ADD CONSTRAINT ' || quote_ident(conname) || ' NOT NULL ' || short,"
         " altering || ' SET NOT NULL')",
         "altering || ' DROP NOT NULL'", table="rel", short="quote_ident(conname)", writer="coalesce(k.xmin, a.xmin)"),
-    _things("pg_constraint k join col a on (attrelid, attnum) = (conrelid, conkey[1]),"
+    _part("pg_constraint k join col a on (attrelid, attnum) = (conrelid, conkey[1]),"
         " format('ALTER TABLE %s ALTER CONSTRAINT %I', rel, conname) changing"
         " where contype = 'n' and convalidated and connoinherit", "'inherit:' || id", "'setting'",
         "'inheritance of not null of ' || name", "changing || ' NO INHERIT'", "changing || ' INHERIT'", table="rel",
         row="k"),
-    _things("col a where attstattarget >= 0 or relkind in ('r', 'p', 'm') and (attstorage <> typstorage"
+    _part("col a where attstattarget >= 0 or relkind in ('r', 'p', 'm') and (attstorage <> typstorage"
         " or attcompression <> ''"
         " or attoptions is not null)", "'options:' || id", "'options of'", "name",
         f"""concat_ws('; ', altering || ' SET STATISTICS ' || nullif(attstattarget, -1),
@@ -213,7 +213,7 @@ _PARTS = [
           case when attstorage <> typstorage and relkind <> 'i'
             then altering || ' SET STORAGE ' || {_STORAGE.replace("attstorage", "typstorage")} end,
           altering || ' RESET (' || {_OPTION_NAMES.format("attoptions")} || ')')""", table="rel", row="a"),
-    _things("""rel r, lateral (select array(select 'toast.' || unnest(t.reloptions) from pg_class t
+    _part("""rel r, lateral (select array(select 'toast.' || unnest(t.reloptions) from pg_class t
       where t.oid = r.reltoastrelid)
           || r.reloptions as options) o, lateral (values
           ('options', 'SET (' || nullif(array_to_string(options, ', '), '') || ')',
@@ -227,14 +227,14 @@ _PARTS = [
             'REPLICA IDENTITY DEFAULT')) v (what, sets, resets) where relkind in ('r', 'p') and sets is not null""",
         "what || oid", "'setting'", "what || ' of ' || name", "format('ALTER TABLE %s %s', name, sets)",
         "format('ALTER TABLE %s %s', name, resets)", table="name", row="r"),
-    _things("""pg_index i join rel r on r.oid = i.indrelid join rel x on x.oid = i.indexrelid, lateral (values
+    _part("""pg_index i join rel r on r.oid = i.indrelid join rel x on x.oid = i.indexrelid, lateral (values
           ('clustering', indisclustered, 'CLUSTER ON', 'SET WITHOUT CLUSTER'),
           ('replica identity', indisreplident, 'REPLICA IDENTITY USING INDEX', 'REPLICA IDENTITY DEFAULT'))
           v (what, is_set, sets, resets) where is_set""",
         "what || r.oid", "'setting'", "what || ' of ' || r.name", "format('ALTER TABLE %s %s %s', r.name, sets,"
         " x.short)",
         "format('ALTER TABLE %s %s', r.name, resets)", table="r.name", row="i"),
-    _things("pg_constraint k join rel r on r.oid = k.conrelid left join rel x on x.oid = k.conindid"
+    _part("pg_constraint k join rel r on r.oid = k.conrelid left join rel x on x.oid = k.conindid"
         " and contype in ('p', 'u')"
         " where contype <> 't' and not (contype = 'n' and convalidated)"
         # A foreign key to a partitioned table has a row for each partition, which comes and goes with it.
@@ -246,28 +246,28 @@ _PARTS = [
         "format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I CASCADE', r.name, conname)",
         table="r.name", short="quote_ident(conname)", row="k",
         facts="case contype when 'p' then json_build_object('key', conkey) end"),
-    _things("pg_index i join rel r on r.oid = i.indrelid join rel x on x.oid = i.indexrelid where not exists"
+    _part("pg_index i join rel r on r.oid = i.indrelid join rel x on x.oid = i.indexrelid where not exists"
         " (select from pg_constraint k where k.conrelid = r.oid and conindid = x.oid and contype in ('p', 'u', 'x'))",
         "'1259:' || x.oid", "'index'", "x.name", "pg_get_indexdef(x.oid)", "'DROP INDEX IF EXISTS ' || x.name"
         " || ' CASCADE'",
         table="r.name", schema="x.schema", short="x.short", row="x"),
-    _things("rel r where relkind in ('v', 'm')", "'1259:' || oid", "word", "name",
+    _part("rel r where relkind in ('v', 'm')", "'1259:' || oid", "word", "name",
         f"""concat('CREATE ', upper(word), ' ', name, ' WITH (' || {_OPTIONS.format("reloptions")} || ')', ' AS ',
           rtrim(pg_get_viewdef(oid), ';'), case when not relispopulated then ' WITH NO DATA' end)""",
         "format('DROP %s IF EXISTS %s CASCADE', upper(word), name)", schema="schema", short="short", row="r"),
-    _things(f"pg_trigger t join rel r on r.oid = t.tgrelid where not tgisinternal and tgname !~ '{OWN_NAME}'",
+    _part(f"pg_trigger t join rel r on r.oid = t.tgrelid where not tgisinternal and tgname !~ '{OWN_NAME}'",
         "'2620:' || t.oid", "'trigger'", "format('%I on %s', tgname, name)",
         f"concat(pg_get_triggerdef(t.oid), '; ALTER TABLE ' || name || ' ' || {_ENABLED.format('tgenabled')}"
         " || ' TRIGGER ' || quote_ident(tgname))",
         "format('DROP TRIGGER IF EXISTS %I ON %s', tgname, name)", table="name", row="t"),
-    _things("pg_trigger t join rel r on r.oid = t.tgrelid where tgisinternal and tgenabled <> 'O'", "'2620:' || t.oid",
+    _part("pg_trigger t join rel r on r.oid = t.tgrelid where tgisinternal and tgenabled <> 'O'", "'2620:' || t.oid",
         "'other'", "format('the trigger %I of a foreign key of %s', tgname, name)", "tgenabled", row="t"),
-    _things("pg_rewrite w join rel r on r.oid = w.ev_class where rulename <> '_RETURN'", "'2618:' || w.oid", "'rule'",
+    _part("pg_rewrite w join rel r on r.oid = w.ev_class where rulename <> '_RETURN'", "'2618:' || w.oid", "'rule'",
         "format('%I on %s', rulename, name)",
         f"concat(pg_get_ruledef(w.oid), ' ALTER TABLE ' || name || ' ' || {_ENABLED.format('ev_enabled')}"
         " || ' RULE ' || quote_ident(rulename))",
         "format('DROP RULE IF EXISTS %I ON %s', rulename, name)", table="name", row="w"),
-    _things("pg_policy p join rel r on r.oid = p.polrelid", "'3256:' || p.oid", "'policy'", "format('%I on %s',"
+    _part("pg_policy p join rel r on r.oid = p.polrelid", "'3256:' || p.oid", "'policy'", "format('%I on %s',"
         " polname, name)",
         f"""concat(format('CREATE POLICY %I ON %s AS ', polname, name), case when polpermissive then 'PERMISSIVE'
           else 'RESTRICTIVE' end,
@@ -277,22 +277,22 @@ _PARTS = [
           ' USING (' || pg_get_expr(polqual, r.oid) || ')', ' WITH CHECK (' || pg_get_expr(polwithcheck, r.oid)
             || ')')""",
         "format('DROP POLICY IF EXISTS %I ON %s', polname, name)", table="name", row="p"),
-    _things("pg_statistic_ext s join rel r on r.oid = s.stxrelid, format('%s.%I', stxnamespace::regnamespace,"
+    _part("pg_statistic_ext s join rel r on r.oid = s.stxrelid, format('%s.%I', stxnamespace::regnamespace,"
         " stxname) full_name",
         "'3381:' || s.oid", "'statistics'", "full_name",
         "concat(pg_get_statisticsobjdef(s.oid), '; ALTER STATISTICS ' || full_name || ' SET STATISTICS '"
         " || nullif(stxstattarget, -1),"
         " '; ALTER STATISTICS ', full_name, ' OWNER TO ', stxowner::regrole)",
         "'DROP STATISTICS IF EXISTS ' || full_name", table="name", row="s"),
-    _things("owned o", "'owner:' || id", "'owner of'", "word || ' ' || name",
+    _part("owned o", "'owner:' || id", "'owner of'", "word || ' ' || name",
         "format('ALTER %s %s OWNER TO %s', upper(word), name, owner::regrole)", table="rel", row="o"),
-    _things(f"owned o where acl <> {_DEFAULT_ACL}", "'access:' || id", "'privileges of'", "word || ' ' || name",
+    _part(f"owned o where acl <> {_DEFAULT_ACL}", "'access:' || id", "'privileges of'", "word || ' ' || name",
         _access(_DEFAULT_ACL, "acl"), _access(f"acl || {_DEFAULT_ACL}", _DEFAULT_ACL), table="rel", row="o"),
-    _things("col a where attacl <> '{}'", "'access:' || id", "'privileges of'", "'column ' || name",
+    _part("col a where attacl <> '{}'", "'access:' || id", "'privileges of'", "'column ' || name",
         _GRANTS.format(on="' || replace(format('(%s) ON %s', short, rel), '%', '%%') || '", acl="attacl"),
         f"format('REVOKE ALL (%s) ON %s FROM %s CASCADE', short, rel, {_GRANTEES.format(acl='attacl')})",
         table="rel", row="a"),
-    _things(f"""(select d.xmin, d.* from pg_description d where (objoid >= 16384 or objoid = 2200 and classoid = 2615)
+    _part(f"""(select d.xmin, d.* from pg_description d where (objoid >= 16384 or objoid = 2200 and classoid = 2615)
             and (classoid, objoid) not in (select classid, objid from member)
               and description <> '{OWN_SCHEMA_COMMENT}') d,
           pg_identify_object(classoid, objoid, objsubid) o,
@@ -303,14 +303,14 @@ _PARTS = [
           where o.identity !~ '(^| on )pg_temp'""",
         "format('comment:%s:%s:%s', classoid, objoid, objsubid)", "'comment on'", "subject",
         "format('COMMENT ON %s IS %L', subject, description)", "format('COMMENT ON %s IS NULL', subject)", row="d"),
-    *(_things(f"pg_{each} o where {_users(f'pg_{each}', 'o')}", f"'{each}:' || oid", "'other'",
+    *(_part(f"pg_{each} o where {_users(f'pg_{each}', 'o')}", f"'{each}:' || oid", "'other'",
         f"pg_describe_object('pg_{each}'::regclass, oid, 0)", "md5(o::text)", row="o") for each in _OTHERS),
-    _things("pg_largeobject_metadata o", "'large:' || oid", "'other'", "'large object ' || oid", "o::text", row="o"),
-    _things("pg_depend o where classid = to_regclass('pg_publication_namespace')", "'published:' || o::text", "'other'",
+    _part("pg_largeobject_metadata o", "'large:' || oid", "'other'", "'large object ' || oid", "o::text", row="o"),
+    _part("pg_depend o where classid = to_regclass('pg_publication_namespace')", "'published:' || o::text", "'other'",
         "pg_describe_object(classid, objid, 0)", "''", row="o"),
-    _things("pg_seclabel o", "'label:' || o::text", "'other'",
+    _part("pg_seclabel o", "'label:' || o::text", "'other'",
         "'the security label of ' || pg_describe_object(classoid, objoid, objsubid)", "label", row="o"),
-    _things("pg_ts_config_map o where mapcfg >= 16384", "'map:' || o::text", "'other'",
+    _part("pg_ts_config_map o where mapcfg >= 16384", "'map:' || o::text", "'other'",
         "format('mapping %s.%s of %s', maptokentype, mapseqno, mapcfg::regconfig)", "mapdict::regdictionary", row="o"),
 ]
 # fmt: on

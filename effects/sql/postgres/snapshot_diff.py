@@ -19,21 +19,21 @@ def delta_between(store: PostgresRowStore, before: Snapshot, after: Snapshot) ->
     comparison = SchemaComparison(old_schema, new_schema, same_oids(before, after))
     tables, unread = [], []
     for old, new in comparison.tables:
-        if old and old.definition.name in was.get("unread", ()) and new and _lasted(comparison, old, new):
+        was_unread = old and old.definition.name in was.get("unread", ())
+        if old and was_unread and new and _lasted(comparison, old, new):
             unread += [old.definition.name] * _was_written(was, now, old, new)
             continue
-        unread += [old.definition.name] if old and old.definition.name in was.get("unread", ()) else []
+        unread += [old.definition.name] if old and was_unread else []
         old_rows, new_rows = _rows(was, old), _rows(now, new)
         # A revert compares the rows of a table that could not be read with the last that could.
         is_unread = new and new.definition.name in now.get("unread", ())
         is_replaced = old and new and old.facts["special"] and not _lasted(comparison, old, new)
-        if (
-            not (old and new)
-            or is_unread
-            or is_replaced
-            or comparison.added(old, new) != []
-            or comparison.uses_changed_type(old)
-        ):
+        needs_all_rows = (
+            old
+            and new
+            and (is_unread or is_replaced or comparison.added(old, new) != [] or comparison.uses_changed_type(old))
+        )
+        if not (old and new) or needs_all_rows:
             tables.append(comparison.whole(old, new, old_rows, new_rows))
             continue
         gone, came = store.difference(old_rows, new_rows)

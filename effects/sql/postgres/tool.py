@@ -63,20 +63,20 @@ def _check_for_a_pooler(statements: tuple[PostgresStatement, ...]) -> None:
 
     Their effect would stay in one of the application's connections.
     """
-    for each in statements:
-        first, second = (*each.words, "", "")[:2]
-        if (
-            first in ("reset", "prepare", "deallocate", "discard", "listen", "unlisten", "load")
-            or (first == "set" and second not in ("local", "constraints", "transaction"))
-            or (
-                first == "create" and second in ("temp", "temporary") and ("commit", "drop") not in pairwise(each.words)
-            )
-            or (first == "declare" and ("with", "hold") in pairwise(each.words))
-            or (each.has("set_config") and not each.has("true"))
-            or each.has(*_SESSION_LOCKS)
-        ):
-            reason = "This database is behind a pooler, where a statement may leave nothing in the session."
-            raise TakebackError("bad_statement", f"{reason} Use SET LOCAL, ON COMMIT DROP or a transaction's locks.")
+    if any(map(_outlasts_its_transaction, statements)):
+        reason = "This database is behind a pooler, where a statement may leave nothing in the session."
+        raise TakebackError("bad_statement", f"{reason} Use SET LOCAL, ON COMMIT DROP or a transaction's locks.")
+
+
+def _outlasts_its_transaction(statement: PostgresStatement) -> bool:
+    first, second = (*statement.words, "", "")[:2]
+    pairs = list(pairwise(statement.words))
+    is_for_the_session = first in ("reset", "prepare", "deallocate", "discard", "listen", "unlisten", "load")
+    keeps_a_setting = first == "set" and second not in ("local", "constraints", "transaction")
+    keeps_a_setting |= statement.has("set_config") and not statement.has("true")
+    keeps_a_table = first == "create" and second in ("temp", "temporary") and ("commit", "drop") not in pairs
+    keeps_a_cursor = first == "declare" and ("with", "hold") in pairs
+    return any((is_for_the_session, keeps_a_setting, keeps_a_table, keeps_a_cursor, statement.has(*_SESSION_LOCKS)))
 
 
 class _FirstRows:

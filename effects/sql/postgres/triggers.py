@@ -30,6 +30,7 @@ _EVENTS = ("insert", "update", "delete", "truncate")
 
 _ROLE = "(select oid from pg_catalog.pg_roles where rolname = session_user)"
 _NEXT = "pg_catalog.set_config('takeback.pieces', (pg_catalog.current_setting('takeback.pieces')::int + 1)::text, true)"
+"""The number of the next captured item. Installed triggers know this setting by its older name."""
 _XID = "pg_current_xact_id_if_assigned()"
 NEXT_ITEM = f"select {_NEXT}"
 _VERBS = ("inserted", "updated", "deleted")
@@ -101,14 +102,14 @@ _CAPTURE = f"""
     if tg_op <> 'DELETE' then {_send_all("+", "select (t.*)::text from takeback_new t")} end if;
   end if;"""
 _STILL_THERE = "(current_setting('transaction_isolation') = 'read committed' or pg_get_triggerdef(t.oid) is not null)"
-"""Under REPEATABLE READ, the catalogue may still show a trigger that is gone."""
+"""Under REPEATABLE READ, the catalog may still show a trigger that is gone."""
 _OF_TABLES = ("class where relname = any($2)", f"trigger t where tgrelid = any($1) and {_STILL_THERE}")
 _OF_CALLS = ("proc where proname = any($3)",)
 _OF_INDIRECTION = (
     *("rewrite where ev_class = any($1)", "inherits where inhparent = any($1)", "attrdef where adrelid = any($1)"),
     *("policy where polrelid = any($1)", "proc where oid = any($4)"),
 )
-"""The rows of the catalogues on which a statement's reach depends. A stamp changes when any of them does."""
+"""The rows of the catalogs on which a statement's write scope depends. A stamp changes when any of them does."""
 
 
 @dataclass(frozen=True)

@@ -29,20 +29,21 @@ def remainder(
         return whole, True
     with PostgresRowStore(recorder.home) as store:
         stored = (PostgresEffect.model_validate_json(json.dumps(data)).change for data in commits)
-        [delta], journaled = whole.change.read(store), [part for each in stored for part in each.read(store)]
-        rest, is_mingled = _without(store, delta, journaled)
+        [delta] = whole.change.read(store)
+        journaled = [part for each in stored for part in each.read(store)]
+        rest, is_mixed = _without(store, delta, journaled)
         is_migrated = any(each.things for each in journaled)
         if is_migrated:  # The dumps hold that migration too, so what only they could carry is lost.
-            rest, is_mingled = replace(rest, dumps=None), is_mingled or _needs_dumps(store, rest)
+            rest, is_mixed = replace(rest, dumps=None), is_mixed or _needs_dumps(store, rest)
         if not rest:
-            return None, is_mingled
+            return None, is_mixed
         fields = {
             "what": describe.summary([rest], store),
             "schema_differs": bool(rest.things) if is_migrated else whole.schema_differs,
             "only_sequences": not replace(rest, sequences=[]),
             "change": StoredDeltas.of(store, [rest]),
         }
-    return whole.model_copy(update=fields), is_mingled
+    return whole.model_copy(update=fields), is_mixed
 
 
 def _needs_dumps(store: PostgresRowStore, delta: Delta) -> bool:
@@ -56,7 +57,7 @@ def _without(store: PostgresRowStore, whole: Delta, journaled: list[Delta]) -> t
     pairs = [pair for delta in journaled for pair in delta.things]
     touched = {definition.key for pair in pairs for definition in pair if definition}
     things = [pair for pair in whole.things if not any(definition and definition.key in touched for definition in pair)]
-    is_mingled = _net(whole.things) != _net([*pairs, *things])
+    is_mixed = _net(whole.things) != _net([*pairs, *things])
 
     canonical = _canonical_names([whole, *journaled])
     reshaped = {
@@ -68,13 +69,15 @@ def _without(store: PostgresRowStore, whole: Delta, journaled: list[Delta]) -> t
     seen = {canonical[_name_of(change)]: change for change in whole.tables}
     tables = []
     for name in dict.fromkeys([*seen, *by_table]):
-        total, parts = seen.get(name), by_table.get(name, [])
-        if total and not parts and not (name in reshaped and total.holds == "all"):
+        total = seen.get(name)
+        parts = by_table.get(name, [])
+        is_migrated = total and name in reshaped and total.holds == "all"
+        if total and not parts and not is_migrated:
             tables.append(total)
         elif parts and (later := _after_rows(store, total, parts)):
             tables += [later] if later.holds == "all" or any(image.rows.count for image in _images([later])) else []
         elif not _adds_up(store, total, parts):
-            is_mingled = True
+            is_mixed = True
 
     # What belongs to a table that is left out cannot be put back without it.
     left_out = seen.keys() - {canonical[_name_of(change)] for change in tables}
@@ -82,7 +85,7 @@ def _without(store: PostgresRowStore, whole: Delta, journaled: list[Delta]) -> t
     moved = {at[0] for delta in journaled for pair in delta.sequences for at in pair if at}
     moved |= {name for _, name in touched}
     sequences = [pair for pair in whole.sequences if not any(at and at[0] in moved for at in pair)]
-    return replace(whole, tables=tables, things=kept, sequences=sequences), is_mingled or kept != things
+    return replace(whole, tables=tables, things=kept, sequences=sequences), is_mixed or kept != things
 
 
 def _net(pairs: Iterable[tuple[Definition | None, Definition | None]]) -> dict[Definition, int]:

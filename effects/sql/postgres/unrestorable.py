@@ -49,10 +49,12 @@ def unrestorable(url: str) -> list[str]:
     """Return a sentence for each kind of object that could not return. It may download `pg_dump`."""
     try:
         with connect(url) as db:
-            facts, version = db.json(f"set local lock_timeout = '10s'; {_FACTS}"), db.connection.info.server_version
+            facts = db.json(f"set local lock_timeout = '10s'; {_FACTS}")
+            version = db.connection.info.server_version
     except psycopg.Error as error:
         raise TakebackError("unreadable", clean(f"{name_of(url)} cannot be read: {message_of(error)}")) from None
-    told, role = [], f"The role {facts['role']}"
+    told = []
+    role = f"The role {facts['role']}"
     try:
         programs.find("pg_dump", version, retry=True)
     except TakebackError as error:

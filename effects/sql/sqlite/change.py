@@ -14,15 +14,15 @@ T = TypeVar("T")
 class Edit:
     """Rows that changed in a table whose definition did not.
 
-    Each holds the fields on one side, those on the other, and for each side whether the row was there.
+    Each holds the fields of one image, those of the other, and for each image whether the row was there.
     """
 
     shape: Shape
     rows: SqliteRows
     backwards: bool = False
-    """The later side comes first."""
+    """The later image comes first."""
     varying: tuple[int, ...] | None = None
-    """If rows were only updated, the fields that were set. The first side leaves the others out."""
+    """If rows were only updated, the fields that were set. The first image leaves the others out."""
 
     def first_image(self, first: Sequence[T], second: Sequence[T]) -> list[T]:
         kept = {*range(self.shape.keys), *(range(len(first)) if self.varying is None else self.varying)}
@@ -30,8 +30,10 @@ class Edit:
 
     def images(self, row: Sequence[T]) -> tuple[Sequence[T] | None, Sequence[T] | None]:
         """A stored row's fields before and after, where it was there."""
-        first, second = row[: len(self.shape.fields)], row[len(self.shape.fields) : -2]
-        one, other = self.first_image(first, second) if row[-2] else None, second if row[-1] else None
+        first = row[: len(self.shape.fields)]
+        second = row[len(self.shape.fields) : -2]
+        one = self.first_image(first, second) if row[-2] else None
+        other = second if row[-1] else None
         return (other, one) if self.backwards else (one, other)
 
     @property
@@ -75,7 +77,7 @@ class DatabaseImage:
     order: tuple[str, ...] | None = None
     """The whole schema's, if that changed. A dump and the firing of triggers follow it."""
     file: FileProperties | None = None
-    """If the other side has none."""
+    """If the other image has no file."""
 
 
 @dataclass(frozen=True)

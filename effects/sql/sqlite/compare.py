@@ -25,8 +25,10 @@ def between(store: SqliteRowStore, before: Path, after: Path) -> SqliteChange:
         db.run(f"PRAGMA encoding = {literal(encoding)}")  # It counts only if there is nothing yet.
         db.run("ATTACH ? AS earlier", [":memory:" if is_blank else address(str(before), "rw")])
         db.run("PRAGMA temp.journal_mode = OFF")
-        old, new = Schema(db, "earlier"), Schema(db)
-        start, end = State(old, old.counters(), settings), State(new, new.counters(), new.settings())
+        old = Schema(db, "earlier")
+        new = Schema(db)
+        start = State(old, old.counters(), settings)
+        end = State(new, new.counters(), new.settings())
         change = replace(_of_tables(db, store, old, new), before=start.beside(end), after=end.beside(start))
         if was and not is_:
             change = replace(change, before=replace(change.before, file=file))
@@ -51,8 +53,11 @@ def _of_tables(db: Handle, store: SqliteRowStore, old: Schema, new: Schema) -> S
 
 
 def _log(db: Handle, schema: Schema, table: str, number: int) -> RowLog:
-    shape, earlier = schema.shape(table), f"earlier.{quoted(table)}"
-    log, one, other = RowLog(shape, f"takeback_log_{number}"), shape.of("t"), shape.of("u")
+    shape = schema.shape(table)
+    earlier = f"earlier.{quoted(table)}"
+    log = RowLog(shape, f"takeback_log_{number}")
+    one = shape.of("t")
+    other = shape.of("u")
     log.create(db)
     match = f"u WHERE {shape.at(other, one)}"
     db.run(log.noting(earlier, f"NOT EXISTS (SELECT 1 FROM {shape.table} {match} AND {shape.same(one, other)})"))

@@ -36,7 +36,8 @@ def for_restoring(path: str, change: SqliteChange, may_be_absent: bool, is_copy:
     """
     deleted = change.before.file
     if not os.path.exists(path) and not deleted:
-        if change and not (change.after.file and may_be_absent):
+        may_be_reverted_already = change.after.file and may_be_absent
+        if change and not may_be_reverted_already:
             raise Stuck("The database has been moved or deleted since.")
         yield None
         return

@@ -38,7 +38,8 @@ class RowLog:
 
     def note_fields(self, db: Handle, places: tuple[int, ...]) -> None:
         """Log these fields of every row, in an empty log."""
-        shape, places = self.shape, (*range(self.shape.keys), *places)
+        shape = self.shape
+        places = (*range(self.shape.keys), *places)
         slots, values = (listed(each[place] for place in places) for each in (shape.slots("f"), shape.of("t")))
         db.run(f"INSERT INTO temp.{self.name} ({slots}, had) SELECT {values}, 1 FROM {shape.table} t")
 
@@ -86,11 +87,15 @@ def paired(old: dict[str, Copy], new: dict[str, Copy], before: Schema, after: Sc
 
     A table that starts on the same page under another name was renamed.
     """
-    rebuilds, new = [], dict(new)
+    rebuilds = []
+    new = dict(new)
     moved_to = {name: after.roots.get(page) for page, name in before.roots.items()}
     for name, copy in old.items():
         other = moved_to[name] or ""
-        if name in new or other in old or other not in new or new[other].shape.fields != copy.shape.fields:
+        is_renamed = (
+            name not in new and other not in old and other in new and new[other].shape.fields == copy.shape.fields
+        )
+        if not is_renamed:
             other = name
         rebuilds.append(TableRebuild(copy, new.pop(other, None), bool(before.owner_of(name))))
     return (*rebuilds, *(TableRebuild(None, copy, bool(after.owner_of(name))) for name, copy in new.items()))

@@ -1,6 +1,7 @@
 """The effect of one transaction, or of all that changed between two snapshots.
 
-Each move leaves a receipt of what it wrote, and the next move reverts that. So a redo returns what force overwrote.
+Each revert or redo leaves a receipt of what it wrote, and the next one reverts that. So a redo returns what force
+overwrote.
 """
 
 import os
@@ -107,7 +108,8 @@ class SqliteEffect(Effect):
 
         def keep_receipt(restored: SqliteRestoreResult) -> None:
             restored.overwritten.confirm(site)
-            if not previewing and (restored.receipt is not None or not repeated):
+            has_new_receipt = restored.receipt is not None or not repeated
+            if not previewing and has_new_receipt:
                 store.commit()
                 otherwise = SqliteChange() if uncertain else change.inverse()
                 write_file(receipt, _changes().dump_json(restored.receipt or otherwise))
@@ -135,7 +137,8 @@ class SqliteEffect(Effect):
             for stored in effect_log.load_all(site.recorder.log):
                 if stored.key == site.key:
                     break
-                if stored.kind == self.kind and stored.data and stored.data["path"] == self.path and not stored.empty:
+                is_of_this_database = stored.kind == self.kind and stored.data and stored.data["path"] == self.path
+                if is_of_this_database and not stored.empty:
                     change = SqliteEffect.model_validate(stored.data).change
                     parts = [(each.shape, each.rows, each.width) for each in change.edits]
                     parts += [(c.shape, c.rows, len(c.shape.fields)) for e in change.rebuilds if (c := e.after)]
@@ -151,10 +154,10 @@ def _changes() -> TypeAdapter[SqliteChange]:
     return TypeAdapter(SqliteChange)
 
 
-def _receipt_path(site: Site, move: int) -> Path:
-    return site.folder / f"receipt-{move}.json"
+def _receipt_path(site: Site, number: int) -> Path:
+    return site.folder / f"receipt-{number}.json"
 
 
-def _receipt_at(site: Site, move: int) -> SqliteChange | None:
-    path = _receipt_path(site, move)
+def _receipt_at(site: Site, number: int) -> SqliteChange | None:
+    path = _receipt_path(site, number)
     return _changes().validate_json(path.read_bytes()) if path.exists() else None

@@ -19,8 +19,8 @@ def without_journaled(
     from takeback.effects.sql.sqlite.unjournaled_changes import beyond_transactions
 
     snapshots = earlier["snapshot"], database["snapshot"]
-    account = beyond_transactions(recorder, database["name"], earlier["log_offset"], snapshots)
-    return (account.later, account.mingled) if account else (effect, False)
+    found = beyond_transactions(recorder, database["name"], earlier["log_offset"], snapshots)
+    return (found.later, found.mixed) if found else (effect, False)
 
 
 def identity_at(url: str) -> None:

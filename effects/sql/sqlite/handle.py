@@ -38,7 +38,8 @@ class Handle:
 
     def all(self, sql: str, parameters: Any = ()) -> list[Any]:
         raw = self.raw
-        theirs, raw.text_factory = raw.text_factory, _any_text
+        theirs = raw.text_factory
+        raw.text_factory = _any_text
         try:
             return sqlite3.Cursor(raw).execute(sql, parameters).fetchall()
         finally:
@@ -53,7 +54,8 @@ class Handle:
 
     @contextmanager
     def streaming(self, sql: str) -> Iterator[sqlite3.Cursor]:
-        theirs, self.raw.text_factory = self.raw.text_factory, _any_text
+        theirs = self.raw.text_factory
+        self.raw.text_factory = _any_text
         cursor = sqlite3.Cursor(self.raw)
         try:
             yield cursor.execute(sql)

@@ -33,7 +33,7 @@ _decode = json.JSONDecoder(object_hook=lambda value: b64decode(value["blob"])).d
 class SqliteRows:
     count: int = 0
     pieces: tuple[str, ...] = ()
-    """Each is `inline:DATA`, `json:BLOB` or `sqlite:BLOB`."""
+    """The chunks, under their stored name. Each is `inline:DATA`, `json:BLOB` or `sqlite:BLOB`."""
 
 
 def columns_for(names: list[str], by_rowid: bool) -> str:
@@ -77,12 +77,13 @@ class SqliteRowStore(ExitStack):
         with db.keeping_last_rowid():
             if by_rowid and _open_scratch_db(db):
                 return self._as_databases(db, query, values, len(first))
-        count, pieces = 0, []
+        count = 0
+        chunks = []
         with db.streaming(query) as cursor:
             while rows := _take(cursor, _MOST_ROWS_IN_A_CHUNK)[0]:
                 count += len(rows)
-                pieces.append(self._as_json(rows))
-        return SqliteRows(count, tuple(pieces))
+                chunks.append(self._as_json(rows))
+        return SqliteRows(count, tuple(chunks))
 
     def load(self, db: Handle, rows: SqliteRows, table: str, width: int) -> None:
         """Insert saved rows into a table, outside a transaction."""
@@ -119,21 +120,25 @@ class SqliteRowStore(ExitStack):
         return _decode(data.decode())
 
     def _as_databases(self, db: Handle, query: str, values: list[str], limit: int) -> SqliteRows:
-        table, key = f"{SCRATCH_DB}.rows{len(values)}", values[0]
+        table = f"{SCRATCH_DB}.rows{len(values)}"
+        key = values[0]
         db.run(f"CREATE TABLE IF NOT EXISTS {table} ({columns_for([f'c{n}' for n in range(len(values))], True)})")
-        count, pieces, beyond = 0, [], ""
+        count = 0
+        chunks = []
+        beyond = ""
         while True:
             db.run(f"INSERT INTO {table} {query}{beyond} ORDER BY {key} LIMIT {limit}")
             taken, last = db.all(f"SELECT changes(), max(c0) FROM {table}")[0]
             pages = db.one(f"PRAGMA {SCRATCH_DB}.page_count") - db.one(f"PRAGMA {SCRATCH_DB}.freelist_count")
             if taken:
-                pieces.append(f"sqlite:{self.blobs.put(db.raw.serialize(name=SCRATCH_DB), verify=True).hex()}")
+                chunks.append(f"sqlite:{self.blobs.put(db.raw.serialize(name=SCRATCH_DB), verify=True).hex()}")
                 db.run(f"DELETE FROM {table}")
             count += taken
             if taken < limit:
-                return SqliteRows(count, tuple(pieces))
+                return SqliteRows(count, tuple(chunks))
             size = pages * db.one(f"PRAGMA {SCRATCH_DB}.page_size")
-            beyond, limit = f" AND {key} > {last}", max(1, min(_MOST_ROWS_IN_A_CHUNK, limit * _CHUNK_SIZE // size))
+            beyond = f" AND {key} > {last}"
+            limit = max(1, min(_MOST_ROWS_IN_A_CHUNK, limit * _CHUNK_SIZE // size))
 
     @contextmanager
     def _as_file(self, chunk: str) -> Iterator[str]:
@@ -162,7 +167,8 @@ def _open_scratch_db(db: Handle) -> bool:
 
 def _take(cursor: sqlite3.Cursor, most: int) -> tuple[list[Any], bool]:
     """The next rows, and whether they are the last."""
-    rows, size = [], 0
+    rows = []
+    size = 0
     for row in cursor:
         rows.append(row)
         size += sum([len(value) for value in row if type(value) in (str, bytes)])
@@ -178,5 +184,6 @@ def _insert(db: Handle, table: str, row: list[Any]) -> None:
             try:
                 value.encode()
             except UnicodeEncodeError:
-                marks[index], row[index] = "CAST(? AS TEXT)", value.encode("utf-8", "surrogateescape")
+                marks[index] = "CAST(? AS TEXT)"
+                row[index] = value.encode("utf-8", "surrogateescape")
     db.run(f"INSERT INTO {table} VALUES ({listed(marks)})", row)

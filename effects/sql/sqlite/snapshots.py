@@ -82,7 +82,8 @@ def is_empty(url: str) -> bool:
 
 def _stamp(path: str) -> list[list[int]] | None:
     """A stamp that changes with every write, or None while a write could still leave the files' times as they are."""
-    now, stamp = time.time_ns(), stamp_of(path)
+    now = time.time_ns()
+    stamp = stamp_of(path)
     if any(now - changed < (_TICK_NS if changed % 10**9 else _COARSE_TICK_NS) for *_, changed in stamp):
         return None
     # A commit becomes visible a sync after its last write to the log, by a change in this header.

@@ -23,7 +23,9 @@ class Pairs:
 
 class StagingTables:
     def __init__(self, db: Handle, store: SqliteRowStore, change: SqliteChange) -> None:
-        self.db, self.store, self._serial = db, store, count()
+        self.db = db
+        self.store = store
+        self._serial = count()
         self._tables: dict[tuple[Shape, SqliteRows, bool], str] = {}
         for edit in change.edits:
             names = [*edit.shape.slots("a"), *edit.shape.slots("b"), "in_a", "in_b"]

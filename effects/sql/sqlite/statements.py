@@ -120,7 +120,8 @@ class Writes:
 
 def names_in_assignments(statement: SqliteStatement) -> set[str]:
     """The names in an UPDATE before its WHERE. Each column that it sets is among them."""
-    names, depth = set(), 0
+    names = set()
+    depth = 0
     for token in tokens(statement.text):
         depth += (token == "(") - (token == ")")
         if not depth and token.lower() == "where":

@@ -25,12 +25,14 @@ def execute(
     url: str, statements: str, parameters: list[Any] | None = None, irreversible: bool = False, most_rows: int = 100
 ) -> StatementResult:
     """Run statements, and return the last one's rows. Foreign keys are on."""
-    path, parsed = name_of(url), [each for each in map(parse, split(statements)) if each.verb]
+    path = name_of(url)
+    parsed = [each for each in map(parse, split(statements)) if each.verb]
     if not parsed or (parameters and len(parsed) > 1):
         raise TakebackError("bad_sql", "Give one statement with parameters, or several without.")
     for each in parsed:
         ends = each.verb == "rollback" and "to" not in each.words
-        if ends or each.verb in _NOT_HERE or (each.verb == "vacuum" and "into" in each.words):
+        writes_another_file = each.verb == "vacuum" and "into" in each.words
+        if ends or each.verb in _NOT_HERE or writes_another_file:
             reason = f"The statements run as one transaction on one database, so leave out: {each.label}"
             raise TakebackError("bad_sql", clean(reason))
     if not os.path.exists(path) and all(each.verb != "create" for each in parsed):
@@ -38,13 +40,14 @@ def execute(
     if os.path.exists(path) and not os.path.isfile(path):
         raise TakebackError("not_found", clean(f"{path} is not a regular file, so it is no database."))
     if _left_as.get(path) != stamp_of(path):
-        admission.claim_again(path)
+        admission.register_again(path)
     try:
         raw = sqlite3.connect(path, timeout=LOCK_TIMEOUT, isolation_level=None)
         with closing(raw), interruptible_by(raw.interrupt):
             raw.text_factory = lambda data: data.decode(errors="replace")
             raw.execute("PRAGMA foreign_keys = ON")
-            db, result = track(raw, irreversible), StatementResult()
+            db = track(raw, irreversible)
+            result = StatementResult()
             while len(parsed) > 1 and parsed[0].words[:2] == ("pragma", "foreign_keys"):
                 db.execute(parsed.pop(0).text)  # Inside a transaction it would be ignored, and a DROP would cascade.
             if len(parsed) > 1:

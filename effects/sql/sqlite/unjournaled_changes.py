@@ -39,7 +39,7 @@ class UnjournaledChanges:
     """What is to be reverted before the transactions are."""
     earlier: Entry | None = None
     """Or else the file as it will be after they have been."""
-    mingled: bool = False
+    mixed: bool = False
     """Neither will do."""
 
 
@@ -61,7 +61,8 @@ def of(run: StoredRun, since: list[int] | None, changeset: "Changeset", path: st
 
         is_new = sides[0].before is None
         rest = None if is_new else remainder(effects)
-        if not is_new and len(certain) < len(effects) and (rest is None or rest):
+        may_fit_without_the_uncertain = len(certain) < len(effects) and (rest is None or rest)
+        if not is_new and may_fit_without_the_uncertain:
             other = remainder(certain)
             rest = other if rest is None or (other is not None and not other) else rest
         if (rest is None or rest) and any(effect.why_not for effect in effects):
@@ -70,13 +71,13 @@ def of(run: StoredRun, since: list[int] | None, changeset: "Changeset", path: st
             store.commit()
             return UnjournaledChanges(later=SqliteEffect(path=path, change=rest) if rest else None)
         if sides[0].after is None:
-            return UnjournaledChanges(mingled=bool(effects) and not is_new)
+            return UnjournaledChanges(mixed=bool(effects) and not is_new)
         with suppress(*_FAILURES):
             write_database(changeset.blobs, [side.after for side in sides], after)
             _revert(store, after, (effect.change for effect in reversed(certain)))
             contents = stored(changeset.blobs, after)
             return UnjournaledChanges(earlier=sides[0].after._replace(size=contents.size, ref=contents.ref))
-    return UnjournaledChanges(mingled=True)
+    return UnjournaledChanges(mixed=True)
 
 
 def beyond_transactions(
@@ -95,7 +96,7 @@ def beyond_transactions(
         rest = between(store, before, after)
         store.commit()
         return UnjournaledChanges(later=SqliteEffect(path=path, change=rest) if rest else None)
-    return UnjournaledChanges(mingled=True)
+    return UnjournaledChanges(mixed=True)
 
 
 def after_transactions(blobs: Blobs, members: Members, stored_effects: list[dict[str, Any]]) -> Entry | None:

@@ -38,14 +38,16 @@ class CapturedStatement:
 
 class PostgresCapture:
     def __init__(self, recorder: EffectRecorder, counts: str) -> None:
-        self.recorder, self.store = recorder, PostgresRowStore(recorder.home)
+        self.recorder = recorder
+        self.store = PostgresRowStore(recorder.home)
         self.counts = counts
-        """The server's count of writes to its catalogues, as far as they are accounted for."""
+        """The server's count of writes to its catalogs, as far as they are accounted for."""
         self.items: list[CapturedRows | CapturedStatement] = []
         self.first_schema: PostgresSchema | None = None
         self.broken: str | None = None
         self.xid: str | None = None
-        self._spool, self._was_marked = _Spool(recorder), False
+        self._spool = _Spool(recorder)
+        self._has_statements = False
 
     def close(self) -> None:
         self._spool.close()
@@ -65,7 +67,7 @@ class PostgresCapture:
     def add(self, number: int, item: CapturedRows | CapturedStatement) -> None:
         self.rewind(number - 1)
         self.items.append(item)
-        self._was_marked |= isinstance(item, CapturedStatement)
+        self._has_statements |= isinstance(item, CapturedStatement)
 
     def rewind(self, count: int) -> None:
         """Drop the items after the first `count`, which the server has rolled back."""
@@ -76,17 +78,17 @@ class PostgresCapture:
     @property
     def is_small(self) -> bool:
         """Whether the capture is complete, and no more than a few rows."""
-        return not (self.broken or self._spool.file or self.marks)
+        return not (self.broken or self._spool.file or self.statements)
 
     @property
-    def marks(self) -> list[CapturedStatement]:
-        return [each for each in self.items if isinstance(each, CapturedStatement)] if self._was_marked else []
+    def statements(self) -> list[CapturedStatement]:
+        return [each for each in self.items if isinstance(each, CapturedStatement)] if self._has_statements else []
 
     @property
     def irreversible(self) -> str | None:
-        for mark in self.marks:
-            if mark.irreversible:
-                return mark.irreversible
+        for captured in self.statements:
+            if captured.irreversible:
+                return captured.irreversible
         return None
 
     def sent(self, start: int | None = None, end: int | None = None) -> list[CapturedRows]:
@@ -103,7 +105,8 @@ class PostgresCapture:
             by_table.setdefault(each.table, []).append(each)
         changes = []
         for table, items in by_table.items():
-            gone, came = self.store.put(self._read(items, False)), self.store.put(self._read(items, True))
+            gone = self.store.put(self._read(items, False))
+            came = self.store.put(self._read(items, True))
             if gone.count and came.count and _may_cancel(items, gone, came):
                 gone, came = self.store.difference(gone, came)
             if gone.count or came.count:
@@ -137,7 +140,8 @@ class _Spool:
     """
 
     def __init__(self, recorder: EffectRecorder) -> None:
-        self._recorder, self._held = recorder, bytearray()
+        self._recorder = recorder
+        self._held = bytearray()
         self.file: IO[bytes] | None = None
 
     def append(self, data: bytes) -> int:

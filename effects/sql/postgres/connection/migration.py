@@ -27,11 +27,14 @@ class Migration:
     def __init__(
         self, db: QueryRunner, url: str, capture: PostgresCapture, statement: PostgresStatement, before: PostgresSchema
     ) -> None:
-        self._db, self._capture, self._statement, self._before = db, capture, statement, before
+        self._db = db
+        self._capture = capture
+        self._statement = statement
+        self._before = before
         self._url = url
         self._saved: dict[str, PostgresRows] = {}
         run = capture.recorder.run
-        self._room = self._limit = (run.spec.settings if run else WorkspaceSettings()).max_database_size
+        self._size_left = self._limit = (run.spec.settings if run else WorkspaceSettings()).max_database_size
         self._first_item = len(capture.items)
         self._earlier = capture.sent()
         self._positions = before.positions(db)
@@ -47,15 +50,18 @@ class Migration:
 
     def finish(self, locked: list[dict[str, Any]]) -> CapturedStatement | None:
         """Work out what the statement has changed. Returns None if it has changed nothing but rows."""
-        capture, after = self._capture, PostgresSchema.read(self._db)
+        capture = self._capture
+        after = PostgresSchema.read(self._db)
         comparison = SchemaComparison(without_others(self._db, self._before, after), after)
         if why := comparison.irreversible():
             raise Irreversible(why)
-        if (self._saved or self._statement.has("truncate")) and self._sees_too_little():
+        may_destroy_rows = self._saved or self._statement.has("truncate")
+        if may_destroy_rows and self._sees_too_little():
             raise Irreversible("it may destroy rows that this isolation level hides. Use READ COMMITTED for it.")
         sent = self._capture.sent(self._first_item)
         written = {each.table for each in sent}
-        tables, images = [], {}
+        tables = []
+        images = {}
         for old, new in comparison.tables:
             if change := self._reshaped(comparison, old, new, bool(old and old.oid in written)):
                 tables.append(change)
@@ -65,7 +71,7 @@ class Migration:
         delta = comparison.delta(tables, self._positions, after.positions(self._db), moved)
         if not delta and not any(old and new and old.id != new.id for old, new in comparison.tables):
             return None
-        # An extension's tables are not in the catalogue.
+        # An extension's tables are not in our schema.
         others = {oid: both for oid, both in images_of(locked).items() if f"1259:{oid}" not in after.by_id}
         images |= others
         delta.tables.extend(capture.changes([each for each in sent if each.table in images], images))
@@ -95,13 +101,17 @@ class Migration:
             return comparison.whole(None, new, None, self._read(new.definition.name))
         added = comparison.added(old, new) if new and new.id == old.id else None
         rewritten = bool(new and comparison.rewritten(old, new))
-        if new and added == [] and not rewritten and (was is None or not comparison.uses_changed_type(old)):
+        reads_the_same = added == [] and not rewritten and (was is None or not comparison.uses_changed_type(old))
+        if new and reads_the_same:
             return None
         if new and added == [] and was is not None:
             now = self._read(new.definition.name)
             same = not any(each.count for each in self._capture.store.difference(was, now))
             return None if same and not written else comparison.whole(old, new, was, now)
-        if new and added and was is None and not written and not (rewritten and self._statement.words[0] != "alter"):
+        old_columns_are_untouched = (
+            was is None and not written and not (rewritten and self._statement.words[0] != "alter")
+        )
+        if new and added and old_columns_are_untouched:
             image = comparison.before.image(old.definition.name)
             if not holds_values(self._db, new.definition.name, added):
                 return TableChange(image, comparison.after.image(new.definition.name), "none")
@@ -121,7 +131,8 @@ class Migration:
         retypes = words.count("alter") > of_a_table and statement.has("type", "expression")
         mixed = words[0] == "do" and ("alter", "table") in pairs and statement.has("update", "insert", "delete")
         rewrites = words[0] == "cluster" or (of_a_table and statement.has("logged", "unlogged"))
-        if not (drops or mixed or rewrites or (retypes and ("add", "value") not in pairs)):
+        may_destroy_rows = drops or mixed or rewrites or (retypes and ("add", "value") not in pairs)
+        if not may_destroy_rows:
             return
         if of_a_table:
             words = (*words[:3], *takewhile(lambda word: word not in ("add", "drop", "alter"), words[3:]))
@@ -140,12 +151,13 @@ class Migration:
             in_named_schema = f".{table.definition.short}" not in statement.text or named(
                 before.by_key.get(("schema", table.definition.schema or ""))
             )
-            if (named(table) and in_named_schema) or uses or table.definition.schema in in_schemas:
+            is_named = named(table) and in_named_schema
+            if is_named or uses or table.definition.schema in in_schemas:
                 yield table
 
     def _read(self, table: str, row: str = "row(t.*)") -> PostgresRows:
-        self._room -= int(self._db.run(f"select pg_catalog.pg_table_size({literal(table)})") or 0)
-        if self._room < -self._limit:  # The limit is for each side.
+        self._size_left -= int(self._db.run(f"select pg_catalog.pg_table_size({literal(table)})") or 0)
+        if self._size_left < -self._limit:  # The limit is for each of the two images.
             raise Irreversible(f"it needs a copy of {table}, beyond max_database_size ({size_text(self._limit)}).")
         return self._capture.store.read(self._db, table, row)
 
@@ -179,6 +191,7 @@ def without_others(db: QueryRunner, before: PostgresSchema, after: PostgresSchem
         return before
     listed = {each[0]: each for each in before.listed}
     for each in after.listed:
-        if each[-2] in theirs and (each[0] not in listed or listed[each[0]][-2] != each[-2]):
+        is_new_version = each[0] not in listed or listed[each[0]][-2] != each[-2]
+        if each[-2] in theirs and is_new_version:
             listed[each[0]] = each
     return PostgresSchema(list(listed.values()))

@@ -51,7 +51,8 @@ class PostgresSession:
 
         Yields once, for the driver's own call. `begin` starts a transaction, and is None in autocommit.
         """
-        idle, kind = self.db.status == IDLE, statement.kind
+        idle = self.db.status == IDLE
+        kind = statement.kind
         if idle:
             self._forget()
         recorder = current() or (self._capture.recorder if self._capture else None)
@@ -94,7 +95,10 @@ class PostgresSession:
         """
         if current() and not self.irreversible and (why := next(filter(None, (s.why for s in statements)), None)):
             raise _refusal(why)
-        if not autocommit or self.db.status != IDLE or any(each.kind == "begin" for each in statements):
+        has_own_transaction = (
+            not autocommit or self.db.status != IDLE or any(each.kind == "begin" for each in statements)
+        )
+        if has_own_transaction:
             yield
             return
         with self.running(split("BEGIN")[0], None):
@@ -135,7 +139,7 @@ class PostgresSession:
             with suppress(OSError):
                 if entry:
                     entry.end(durable=False)
-                    if self._capture and self._capture.marks:
+                    if self._capture and self._capture.statements:
                         self._sync.after_migration(entry.site.recorder)
         finally:
             self._forget()
@@ -145,7 +149,8 @@ class PostgresSession:
     def _forget(self) -> None:
         if self._capture:
             self._capture.close()
-            self._statements, self._assignments = [], Assignments()
+            self._statements = []
+            self._assignments = Assignments()
         self._capture, self._gate, self._rewound = None, None, False
 
     def _roll_back(self) -> None:
@@ -155,11 +160,13 @@ class PostgresSession:
         self._forget()
 
     def _captured(self, recorder: EffectRecorder, statement: PostgresStatement, begin: str | None) -> Iterator[None]:
-        if self._rewound or not (self._capture or self._gate):
+        has_begun = self._capture or self._gate
+        if self._rewound or not has_begun:
             self._begin(recorder, begin, statement)
         if self._capture and (missing := self._sync.missing(statement)):
             self._add_triggers(recorder, statement, missing, begin)
-        capture, count = self._capture, len(self._capture.items) if self._capture else 0
+        capture = self._capture
+        count = len(self._capture.items) if self._capture else 0
         if capture is None:
             yield
             return
@@ -225,7 +232,7 @@ class PostgresSession:
             why = self._allowed(str(error))
         yield
         seen = self._sync.look()
-        capture.rewind(int(seen["pieces"] or 0))
+        capture.rewind(int(seen["items"] or 0))
         try:
             if not why and seen["counts"].split()[1] != capture.counts.split()[1]:
                 capture.counts = seen["counts"]
@@ -233,14 +240,14 @@ class PostgresSession:
             if missed := [each for each in seen["locked"] if _escaped(each, each["oid"] not in unwatched)]:
                 self._sync.invalidate(*(each["oid"] for each in missed))
                 raise Irreversible(_unwatched(missed[0], self._sync.is_installed))
-            mark = CapturedStatement([], irreversible=why) if why else migration.finish(seen["locked"])
+            captured = CapturedStatement([], irreversible=why) if why else migration.finish(seen["locked"])
         except Irreversible as error:
-            mark = CapturedStatement([], irreversible=self._allowed(str(error)))
+            captured = CapturedStatement([], irreversible=self._allowed(str(error)))
         self._sync.follow(seen["locked"])
         self._last_images.clear()
         db.run("release takeback_statement")
-        if mark:
-            capture.add(int(db.run(triggers.NEXT_ITEM) or 0), mark)
+        if captured:
+            capture.add(int(db.run(triggers.NEXT_ITEM) or 0), captured)
         capture.counts = self._sync.look()["counts"]
 
     def _allowed(self, why: str) -> str:
@@ -254,10 +261,10 @@ class PostgresSession:
         self._check(capture, self._sync.look(), schema)
 
     def _check(self, capture: PostgresCapture, seen: dict[str, Any], schema: PostgresSchema | None = None) -> None:
-        if not seen["pieces"]:
+        if not seen["items"]:
             capture.broken = "takeback's settings were reset in the middle of it."
             return
-        capture.rewind(int(seen["pieces"]))
+        capture.rewind(int(seen["items"]))
         if capture.irreversible:
             return
         for each in seen["locked"]:
@@ -275,7 +282,7 @@ class PostgresSession:
 
         Temporary tables write to the catalogs too, and so does what has been rolled back.
         """
-        known = next((mark.schema for mark in reversed(capture.marks)), capture.first_schema)
+        known = next((captured.schema for captured in reversed(capture.statements)), capture.first_schema)
         if known is None:
             with connect(self.url, timeout=POOLER_TIMEOUT) as other:
                 other.run("begin; set local lock_timeout = '200ms'")
@@ -299,7 +306,8 @@ class PostgresSession:
                 self._gate.check_gate()
             return None
         looking = self._sync.start_looking("set constraints all immediate;")  # Deferred triggers may change rows too.
-        sent, expected = len(capture.items), self._expected_images(capture)
+        sent = len(capture.items)
+        expected = self._expected_images(capture)
         # While the server checks the transaction, the journal is written and synced as it will most likely be.
         early = self._begin_entry(capture, expected, capture.xid, None) if expected else None
         try:
@@ -314,13 +322,15 @@ class PostgresSession:
                 early.nothing_changed()
             raise
         same_rows = sent == arrived == len(capture.items)
-        if expected and same_rows and not why and seen["locked"] is self._last_locked:
+        same_reversible_rows = same_rows and not why
+        if expected and same_reversible_rows and seen["locked"] is self._last_locked:
             return early
-        images, self._last_locked = images_of(seen["locked"]), seen["locked"]
+        images = images_of(seen["locked"])
+        self._last_locked = seen["locked"]
         # A deferred constraint may wait for another transaction, whose action must then come before this one.
         self._last_images |= {each["oid"]: None if each["defers"] else images[each["oid"]] for each in seen["locked"]}
         if expected:
-            if same_rows and not why and all(self._last_images[oid] == both for oid, both in expected.items()):
+            if same_reversible_rows and all(self._last_images[oid] == both for oid, both in expected.items()):
                 return early
             self._can_predict &= same_rows
             if early:
@@ -329,7 +339,8 @@ class PostgresSession:
 
     def _expected_images(self, capture: PostgresCapture) -> TableImages | None:
         """The written tables as earlier transactions found them, if this one has only changed a few rows."""
-        if not (self.db.overlaps and self._can_predict and capture.xid and capture.is_small):
+        may_journal_early = self.db.overlaps and self._can_predict and capture.xid and capture.is_small
+        if not may_journal_early:
             return None
         found = {}
         for each in capture.sent():
@@ -341,7 +352,7 @@ class PostgresSession:
     def _begin_entry(
         self, capture: PostgresCapture, images: TableImages, xid: str | None, why: str | None
     ) -> OpenEffect | None:
-        deltas = [delta for mark in capture.marks for delta in mark.deltas]
+        deltas = [delta for captured in capture.statements for delta in captured.deltas]
         if not why:
             last = Delta(capture.changes(capture.sent(), images))
             deltas += [last] if last else []

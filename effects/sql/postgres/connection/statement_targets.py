@@ -119,24 +119,30 @@ class _Reader:
     def targets(self) -> Targets:
         unnamed = any(not each.table.name.replace(_UNKNOWN, "") for each in self._writes)
         dynamic = self._dynamic or unnamed or any(_UNKNOWN in each.name for each in self._calls)
-        writes, calls, words = frozenset(self._writes), frozenset(self._calls), frozenset(self._words)
+        writes = frozenset(self._writes)
+        calls = frozenset(self._calls)
+        words = frozenset(self._words)
         return Targets(writes, calls, words, frozenset(self._prepared), dynamic, self._reads_unnamed)
 
     def read(self, tokens: Sequence[str], is_code: bool) -> None:
         into: Name | None = None
         """The table of the latest INSERT or MERGE, whose later clauses do not name it again."""
-        tables_end, first_word = 0, _at(tokens, 0)
+        tables_end = 0
+        first_word = _at(tokens, 0)
         for at, token in enumerate(tokens):
-            before, after = _at(tokens, at - 1), _at(tokens, at + 1)
+            before = _at(tokens, at - 1)
+            after = _at(tokens, at + 1)
             first_word = after if token == ";" else first_word
             if token.startswith("'"):
-                if first_word == "do" or (is_code and before in ("as", "do")):
+                string_is_code = first_word == "do" or (is_code and before in ("as", "do"))
+                if string_is_code:
                     self.read(tokens_of(token[1:]), is_code=True)
                 continue
             if (word := _identifier(token)) is None:
                 continue
             self._words.add(word)
-            if after == "(" and at >= tables_end and (token not in _NO_FUNCTIONS or before == "."):
+            is_a_call = after == "(" and at >= tables_end and (token not in _NO_FUNCTIONS or before == ".")
+            if is_a_call:
                 self._calls.add(Name(_identifier(_at(tokens, at - 2)) if before == "." else None, word))
             self._reads_unnamed |= _UNKNOWN in word and _leading(tokens, at) in ("from", "join", "using")
             if token in _RUN_A_QUERY and after == "(":
@@ -203,7 +209,8 @@ def _text_of(expression: list[str], name: str = _UNKNOWN) -> str:
     """The SQL that an expression builds, as far as it is known. `name` stands for what is sure to be one identifier."""
     if len(expression) == 1 and expression[0].startswith("'"):
         return expression[0][1:]
-    if expression[:2] == ["format", "("] and _at(expression, 2).startswith("'") and _at(expression, 3) in (",", ")"):
+    starts_with_a_literal = _at(expression, 2).startswith("'") and _at(expression, 3) in (",", ")")
+    if expression[:2] == ["format", "("] and starts_with_a_literal:
         return _PLACEHOLDER.sub(lambda match: {"L": "0", "I": name}.get(match[1], _UNKNOWN), expression[2][1:])
     if expression[:2] in (["quote_literal", "("], ["quote_nullable", "("]):
         return "0"
@@ -225,9 +232,12 @@ def _name_at(tokens: Sequence[str], at: int) -> tuple[Name | None, int]:
     """Read the name at a place, and return it with where it ends."""
     if _at(tokens, at) == "only":
         at += 1 + (_at(tokens, at + 1) == "(")
-    schema, name = None, _identifier(_at(tokens, at))
+    schema = None
+    name = _identifier(_at(tokens, at))
     while name and _at(tokens, at + 1) == ".":
-        schema, name, at = name, _identifier(_at(tokens, at + 2)), at + 2
+        schema = name
+        name = _identifier(_at(tokens, at + 2))
+        at = at + 2
     return (Name(schema, name) if name else None), at + 1 + (_at(tokens, at + 1) == "*")
 
 
@@ -244,7 +254,8 @@ def _outside_brackets(tokens: Sequence[str], start: int, with_brackets: bool = F
 
 
 def _columns_set(tokens: Sequence[str], start: int) -> frozenset[str] | None:
-    columns, in_list = set(), False
+    columns = set()
+    in_list = False
     for at in _outside_brackets(tokens, start):
         if tokens[at] in ("where", "returning"):
             break

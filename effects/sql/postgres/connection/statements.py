@@ -68,12 +68,16 @@ def as_one(statements: tuple[PostgresStatement, ...]) -> PostgresStatement:
 
 
 def _split(text: str) -> tuple[PostgresStatement, ...]:
-    found, start, depth, blocks = [], 0, 0, 0
+    found = []
+    start = 0
+    depth = 0
+    blocks = 0
     words: list[str] = []
     for word, end in _tokens(text):
         if word == ";" and depth <= 0 and not blocks:
             found += [_classify(text[start:end], words)] if words else []
-            start, words = end, []
+            start = end
+            words = []
             continue
         depth += (word == "(") - (word == ")")
         # The body of BEGIN ATOMIC … END has semicolons, and may have CASE … END.
@@ -101,7 +105,8 @@ def _tokens(text: str) -> Iterator[tuple[str, int]]:
         if match["comment"]:
             depth = 1
             while depth and (mark := _COMMENT_MARK.search(text, at)):
-                depth, at = depth + (1 if mark[0] == "/*" else -1), mark.end()
+                depth = depth + (1 if mark[0] == "/*" else -1)
+                at = mark.end()
         elif match["quoted"] is not None:
             yield '"' + match["quoted"].replace('""', '"'), at
         elif match["string"] or match["tag"]:
@@ -151,10 +156,13 @@ def _beyond(first: str, tokens: list[str]) -> str | None:
         return "the rows of a materialized view cannot be put back."
     if first in ("create", "drop", "alter") and "concurrently" in (*tokens[:4], *tokens[-2:]):
         return "CONCURRENTLY runs outside a transaction. Without that word, it can be taken back."
-    if (first, second) == ("prepare", "transaction") or (first in ("commit", "rollback") and second == "prepared"):
+    ends_prepared = first in ("commit", "rollback") and second == "prepared"
+    if (first, second) == ("prepare", "transaction") or ends_prepared:
         return "a two-phase commit is decided elsewhere."
     if first == "copy":
         for word, target in pairwise(tokens):
-            if (word == "to" and target.startswith("'")) or (word in ("to", "from") and target == "program"):
+            is_to_a_file = word == "to" and target.startswith("'")
+            runs_a_program = word in ("to", "from") and target == "program"
+            if is_to_a_file or runs_a_program:
                 return "COPY with a program, or to a file, acts on the server's machine."
     return None

@@ -47,7 +47,9 @@ class Missing:
 
 class TriggerSync:
     def __init__(self, db: QueryRunner, url: str) -> None:
-        self._db, self._url, self._name = db, url, name_of(url)
+        self._db = db
+        self._url = url
+        self._name = name_of(url)
         self._triggers: Triggers | None = None
         self._stamps: dict[Targets, tuple[str, str | None]] = {}
         """For statements whose tables all have triggers: an expression, and its value for as long as that holds."""
@@ -151,7 +153,8 @@ class TriggerSync:
             if oids := frozenset(each["oid"] for each in unwatched if each["allowed"]) - self._added:
                 return Missing(oids, scope)
             # A stamp must be of a state that shows the triggers, or it would match again once they are removed.
-            if found.prepared or statement.kind != "rows" or (unwatched and self._added):
+            cannot_be_stamped = found.prepared or statement.kind != "rows" or (unwatched and self._added)
+            if cannot_be_stamped:
                 return None
             if len(self._stamps) >= _MOST_STAMPS:
                 self._stamps.clear()
@@ -210,7 +213,8 @@ class TriggerSync:
         A table that may not be written after all is not worth a long wait. If it is, the commit is refused.
         """
         assert self._triggers
-        scope, left = missing.scope, set(missing.oids)
+        scope = missing.scope
+        left = set(missing.oids)
         names = {}
         for attempt, timeout in enumerate(_WAITS):
             wanted = left & (scope.named if attempt > 2 else scope.written) if attempt else set(left)
@@ -261,7 +265,7 @@ class TriggerSync:
             locked = self._locked[1]
             if self._added:
                 locked = [{**each, "watched": each["watched"] or each["oid"] in self._added} for each in locked]
-            return {"pieces": items, "xid": xid or None, "counts": counts, "locked": locked}
+            return {"items": items, "xid": xid or None, "counts": counts, "locked": locked}
 
         return finish
 

@@ -100,7 +100,8 @@ def scope_of(db: QueryRunner, statement: Targets, changes_schema: bool) -> Write
 
 class _Search:
     def __init__(self, db: QueryRunner) -> None:
-        self._db, self.scope = db, WriteScope()
+        self._db = db
+        self.scope = WriteScope()
         self._facts: dict[str, dict[str, Any] | None] = {}
         self._seen: set[tuple[Any, ...]] = set()
         self._waiting: list[tuple[Any, ...]] = []
@@ -120,7 +121,9 @@ class _Search:
 
     def code(self, found: Targets, path: Path, may_write: bool = True) -> set[int]:
         """Follow what a piece of SQL writes and calls. Returns the relations that it writes by name."""
-        scope, db, written = self.scope, self._db, set()
+        scope = self.scope
+        db = self._db
+        written = set()
         scope.anywhere |= found.dynamic and may_write
         for oid in db.json(_OF_ANY_READ) if found.reads_unnamed else ():
             self.call(oid, path)
@@ -132,7 +135,8 @@ class _Search:
         words = {*found.words, *(each.replace("%%", "%") for each in found.words)}
         among = f"relname = any({array(words)}::name[])"
         if patterns := [each.table.pattern for each in found.writes if each.table.pattern and not found.dynamic]:
-            among, scope.by_pattern = f"({among} or relname ~ any({array(patterns)}::text[]))", True
+            among = f"({among} or relname ~ any({array(patterns)}::text[]))"
+            scope.by_pattern = True
         named = db.json(_NAMED.format(relations=among, routines=array(each.name for each in found.calls)))
         scope.routine_names |= {each.name for each in found.calls}
         scope.relation_names |= {each.table.name for each in found.writes}

@@ -109,7 +109,8 @@ class _Runner(QueryRunner):
 
 class _Protocol:
     def __init__(self, protocol: Any, loop: asyncio.AbstractEventLoop, url: str, irreversible: bool) -> None:
-        self._protocol, self._lock = protocol, ReentrantTaskLock()
+        self._protocol = protocol
+        self._lock = ReentrantTaskLock()
         self.db = _Runner(protocol, loop)
         self.session = PostgresSession(self.db, url, irreversible)
 

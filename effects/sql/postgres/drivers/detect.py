@@ -33,15 +33,15 @@ def _track_pool(pool: Any, irreversible: bool) -> Any:
     `connection()` calls `getconn`.
     """
     psycopg_internals.check()
-    lend = type(pool).getconn
+    check_out = type(pool).getconn
 
     def getconn(*arguments: Any, **options: Any) -> Any:
-        return track(lend(pool, *arguments, **options), irreversible)
+        return track(check_out(pool, *arguments, **options), irreversible)
 
     async def getconn_async(*arguments: Any, **options: Any) -> Any:
-        return track(await lend(pool, *arguments, **options), irreversible)
+        return track(await check_out(pool, *arguments, **options), irreversible)
 
-    pool.getconn = getconn_async if inspect.iscoroutinefunction(lend) else getconn
+    pool.getconn = getconn_async if inspect.iscoroutinefunction(check_out) else getconn
     return pool
 
 
@@ -58,15 +58,15 @@ def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
     elif driver == "psycopg":
         psycopg_internals.check()
 
-    def replace(connection: Any, record: Any, lent: Any) -> None:
+    def replace(connection: Any, record: Any, pooled: Any) -> None:
         if driver == "asyncpg":
             from takeback.effects.sql.postgres.drivers import asyncpg_wrapper
 
-            asyncpg_wrapper.track(lent.driver_connection, irreversible)
+            asyncpg_wrapper.track(pooled.driver_connection, irreversible)
         elif target.dialect.is_async:
-            track(lent.driver_connection, irreversible)
+            track(pooled.driver_connection, irreversible)
         else:
-            record.dbapi_connection = lent.dbapi_connection = track(connection, irreversible)
+            record.dbapi_connection = pooled.dbapi_connection = track(connection, irreversible)
 
     if isinstance(target, Engine):
         event.listen(target, "checkout", replace)

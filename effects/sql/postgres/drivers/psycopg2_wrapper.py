@@ -32,7 +32,8 @@ class _Runner(QueryRunner):
         # The driver begins and ends transactions by itself, and must not lose count.
         begun = False
         while control := _CONTROL.match(statements):
-            statements, begun = statements[control.end() :], not control["end"]
+            statements = statements[control.end() :]
+            begun = not control["end"]
             connection.commit() if (control["end"] or "").lower() == "commit" else connection.rollback()
             if control["modes"]:
                 statements = f"set transaction {control['modes']}; {statements}"

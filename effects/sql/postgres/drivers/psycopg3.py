@@ -62,7 +62,8 @@ class _Hooks:
             statement = self.statements(text)[0]
             if statement.kind == "rows":
                 return (yield from command(text, *arguments, **options))
-            if self._is_async and statement.kind == "commit" and session.db.status == OPEN:
+            commits_in_the_event_loop = self._is_async and statement.kind == "commit" and session.db.status == OPEN
+            if commits_in_the_event_loop:
                 # It may wait for another task's locks, and what follows holds up the event loop.
                 try:
                     yield from command(b"SET CONSTRAINTS ALL IMMEDIATE")

@@ -21,7 +21,8 @@ class ReentrantTaskLock:
     """A lock that the task which holds it can take again."""
 
     def __init__(self) -> None:
-        self._lock, self._depth = asyncio.Lock(), 0
+        self._lock = asyncio.Lock()
+        self._depth = 0
         self._holder: object = None
 
     async def __aenter__(self) -> None:
@@ -45,7 +46,8 @@ async def _to_its_end(work: Callable[[], object]) -> tuple["asyncio.Future[objec
 
     The connection is the thread's until then.
     """
-    thread, cancelled = asyncio.get_running_loop().run_in_executor(_THREADS, copy_context().run, work), False
+    thread = asyncio.get_running_loop().run_in_executor(_THREADS, copy_context().run, work)
+    cancelled = False
     while not thread.done():
         try:
             await asyncio.wait([thread])
@@ -88,7 +90,8 @@ def tracked(base: type) -> type:
                 yield
 
         async def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
-            connection, hooks = self.connection, self.connection.takeback_hooks
+            connection = self.connection
+            hooks = self.connection.takeback_hooks
             statements = hooks.statements(query)
             if can_run_together(statements):
                 async with self._running(query):

@@ -27,6 +27,7 @@ class DumpEntry:
     drop: str = ""
     """Empty if it only goes together with what it `needs`."""
     stage: int = BEFORE_ROWS
+    """When it is made, relative to the rows. This stored name has nothing to do with a long revert's stages."""
     needs: list[str] = field(default_factory=list)
     owner: str = ""
     subject: str = ""
@@ -34,7 +35,7 @@ class DumpEntry:
     tablespace: str = ""
     access_method: str = ""
     table: str = ""
-    """Its name in the catalogue, if it is a table."""
+    """Its name in `PostgresSchema`, if it is a table."""
     columns: list[str] = field(default_factory=list)
     """Of a table that inherits, defined in their order, which its statement does not tell."""
     digest: str = ""

@@ -107,7 +107,8 @@ def _revoke(subject: str, grants: list[list[Any]]) -> str:
 def _large_objects(db: OwnRunner, store: PostgresRowStore, stored: dict[str, list[str]]) -> Iterator[DumpEntry]:
     for found in db.rows(_LARGE_OBJECTS):
         oid, digest = found["oid"], found["digest"]
-        subject, data = f"LARGE OBJECT {oid}", stored.get(digest, [])
+        subject = f"LARGE OBJECT {oid}"
+        data = stored.get(digest, [])
         for at in count(0, CHUNK) if digest and not data else ():
             chunk = b64decode(db.run(f"select encode(lo_get({oid}, {at}, {CHUNK}), 'base64')") or "")
             data.append(store.blobs.put(chunk, verify=True).hex())
@@ -124,13 +125,16 @@ def _large_objects(db: OwnRunner, store: PostgresRowStore, stored: dict[str, lis
 def _configuration(db: OwnRunner, store: PostgresRowStore, stored: dict[str, list[str]]) -> Iterator[DumpEntry]:
     """The tables and sequences that extensions have marked as holding the user's data."""
     for found in db.rows(_CONFIGURATION):
-        name, needs = found["name"], [f"EXTENSION  {found['extname']}"]
+        name = found["name"]
+        needs = [f"EXTENSION  {found['extname']}"]
         if found["relkind"] == "S":
             position = db.run(f"select format('%s, %L', last_value, is_called) from {name}")
-            create, kind = f"SELECT pg_catalog.setval({literal(name)}, {position});", "EXTENSION SEQUENCE"
+            create = f"SELECT pg_catalog.setval({literal(name)}, {position});"
+            kind = "EXTENSION SEQUENCE"
             yield DumpEntry(f"{kind} {name}", kind, f"position of {name}", create, "SELECT;", ROWS, needs)
             continue
-        source, kind = f"ONLY {name} {found['condition']}", "EXTENSION DATA"
+        source = f"ONLY {name} {found['condition']}"
+        kind = "EXTENSION DATA"
         rows = f"(select convert_to(row({found['columns']})::text, 'UTF8') as r from {source}) q"
         joined = f"coalesce(string_agg(r || decode('00', 'hex'), '' order by r), '') as records from {rows}"
         digest = f"rows {db.run(f'''select encode(sha256(records), 'hex') from (select {joined}) q''')}"

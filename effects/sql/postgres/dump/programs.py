@@ -100,7 +100,8 @@ def _downloaded(major: int) -> Path:
 
 def _download(name: str, major: int, say: Callable[[str], None], retry: bool) -> Path:
     folder = _downloaded(major)
-    program, failure = folder / "bin" / name, folder.with_suffix(".failed")
+    program = folder / "bin" / name
+    failure = folder.with_suffix(".failed")
     with locked(folder.with_suffix(".lock")):
         if major_of(program) == major:
             return program

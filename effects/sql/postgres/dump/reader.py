@@ -25,7 +25,8 @@ def read(
     db: OwnRunner, store: PostgresRowStore, schema: PostgresSchema, known: Dump | None, same_schema: bool = False
 ) -> Dump:
     """Read the database's dump. With `same_schema`, `pg_dump` need not run again."""
-    server, rest = db.connection.info.server_version // 10000, extra_entries.read(db, store, known)
+    server = db.connection.info.server_version // 10000
+    rest = extra_entries.read(db, store, known)
     if known and known.complete and same_schema:
         return Dump(server, True, [*(each for each in known.listed if each.kind not in NOT_OF_THE_SCHEMA), *rest])
     try:

@@ -95,12 +95,10 @@ class _Relay:
 
 
 def _rows(result: PGresult) -> bytes:
-    columns, count, value, pack = (
-        range(result.nfields),
-        struct.pack("!h", result.nfields),
-        result.get_value,
-        struct.pack,
-    )
+    columns = range(result.nfields)
+    count = struct.pack("!h", result.nfields)
+    value = result.get_value
+    pack = struct.pack
     fields = ((result.fname(at) or b"") + pack("!xIhIhih", 0, 0, result.ftype(at), -1, -1, 0) for at in columns)
     messages = [_message(b"T", count + b"".join(fields))]
     for row in range(result.ntuples):

@@ -48,7 +48,8 @@ def read(db: OwnRunner, schema: PostgresSchema) -> list[DumpEntry]:
     pg_dump = programs.find("pg_dump", db.connection.info.server_version)
     items = [each for each in archive.items(relay.dump_schema(db, pg_dump)) if _is_wanted(each, schema)]
     keys = _keys(items)
-    entries, stage = public_schema(schema), BEFORE_ROWS
+    entries = public_schema(schema)
+    stage = BEFORE_ROWS
     for item in items:
         stage = _STAGES.get(item.kind, _SECTIONS.get(item.section, stage))  # A comment follows its object.
         needs = [keys[each] for each in item.needs if each in keys] + [f"SCHEMA  {item.schema}"] * bool(item.schema)
@@ -75,9 +76,10 @@ def public_schema(schema: PostgresSchema) -> list[DumpEntry]:
 
 def _is_wanted(item: TocEntry, schema: PostgresSchema) -> bool:
     schemas = ["public"] + ["takeback"] * (("schema", "takeback") not in schema.by_key)
-    if item.kind in _OF_A_SCHEMA and not item.schema and item.tag.removeprefix("SCHEMA ") in schemas:
+    is_about_a_schema = item.kind in _OF_A_SCHEMA and not item.schema
+    if is_about_a_schema and item.tag.removeprefix("SCHEMA ") in schemas:
         return False
-    if item.kind in ("COMMENT", "ACL") and item.tag.startswith("DATABASE "):  # `dump_rest` reads those.
+    if item.kind in ("COMMENT", "ACL") and item.tag.startswith("DATABASE "):  # `extra_entries` reads those.
         return False
     is_ours = item.kind in ("FUNCTION", "TRIGGER", "ACL") and re.search(OWN_NAME.replace("^", "(^| )"), item.tag)
     return item.kind not in _HEADERS and not is_ours and bool(item.create)
@@ -112,7 +114,8 @@ def _entries(db: OwnRunner, schema: PostgresSchema, item: TocEntry, entry: DumpE
         version = db.run(f"select extversion from pg_catalog.pg_extension where oid = {int(item.oid)}")
         create = f"{create.rstrip().removesuffix(';')} VERSION {literal(str(version))};"
     if item.relkind == "p" and method and subject:
-        create, method = f"{create}ALTER {subject[1]} SET ACCESS METHOD {method};", ""
+        create = f"{create}ALTER {subject[1]} SET ACCESS METHOD {method};"
+        method = ""
     found = schema.by_id.get(f"1259:{item.oid}") if item.kind in ("TABLE", "MATERIALIZED VIEW") else None
     entry = replace(
         entry,
@@ -147,7 +150,8 @@ def _removal(item: TocEntry) -> str:
 
 
 def _opposite_grants(statements: str) -> str:
-    opposites, grantor = [], ""
+    opposites = []
+    grantor = ""
     for statement in split(statements):
         if found := _GRANT.fullmatch(statement):
             start, verb, what, role = found.groups()

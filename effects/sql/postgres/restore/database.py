@@ -47,9 +47,8 @@ def apply(db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool) -> 
 
 def _as_far_as_possible(db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool) -> Delta:
     assert delta.dumps
-    if (
-        force and delta.dumps.resting
-    ):  # In a found database, a sequence's move by itself is no action, and may be since.
+    # In a found database, a sequence that moves by itself makes no action, so it may have moved since.
+    if force and delta.dumps.resting:
         delta = replace(delta, sequences=[*delta.sequences, *((each, each) for each in delta.dumps.resting)])
     assert delta.dumps
     only_rows = not (delta.things or delta.dumps.differ)
@@ -73,7 +72,8 @@ def _as_far_as_possible(db: OwnRunner, store: PostgresRowStore, delta: Delta, fo
 
 
 def _by_schema(db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool) -> Delta:
-    if delta.things or delta.sequences or any(each.holds != "changed" for each in delta.tables):
+    changes_more_than_rows = delta.things or delta.sequences or any(each.holds != "changed" for each in delta.tables)
+    if changes_more_than_rows:
         return _Migration(db, store, delta, force).run()
     return Delta(RowRestorer(db, store, force).apply(delta.tables))
 
@@ -81,7 +81,8 @@ def _by_schema(db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool
 def _checked(db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool) -> Delta:
     """Apply a delta by its definitions, and have `pg_dump` judge whether they carried all of it."""
     assert delta.dumps
-    expected, wanted = Dump.load(store, delta.dumps.old), Dump.load(store, delta.dumps.new)
+    expected = Dump.load(store, delta.dumps.old)
+    wanted = Dump.load(store, delta.dumps.new)
     before = reader.read(db, store, PostgresSchema.read(db), expected)
     done = _by_schema(db, store, delta, force)
     after = reader.read(db, store, PostgresSchema.read(db), before)
@@ -93,7 +94,8 @@ def _checked(db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool) 
 
 def _for_the_schema(delta: Delta, missed: Missed) -> Delta:
     """The part of a delta that can be applied without `pg_dump`. Large objects are entries of the dumps even then."""
-    unread, things = delta.dumps.unread if delta.dumps else (), []
+    unread = delta.dumps.unread if delta.dumps else ()
+    things = []
     for old, new in delta.things:
         definition = new or old
         assert definition
@@ -123,7 +125,11 @@ class _Migration:
         self, db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool, missed: Missed | None = None
     ) -> None:
         """With `missed`, a part of the delta that cannot be applied is named there, and stops no other."""
-        self._db, self._store, self._delta, self._force, self._missed = db, store, delta, force, missed
+        self._db = db
+        self._store = store
+        self._delta = delta
+        self._force = force
+        self._missed = missed
         self._fillings: dict[str, Filling] = {}
         self._target: dict[Key, Definition] = {}
         self._order: dict[str, list[str]] = {}
@@ -249,7 +255,8 @@ class _Migration:
         going = {each.name for each in things if each.kind == "table"}
         for definition in sorted(things, key=lambda each: (-_RANK.get(each.kind, 0), each.name)):
             # A column's NOT NULL may be held by a primary key or an identity, which both go before it.
-            if definition.drop and (definition.kind == "table" or definition.table not in going):
+            needs_its_own_drop = definition.kind == "table" or definition.table not in going
+            if definition.drop and needs_its_own_drop:
                 self._unless_gone(definition.drop)
 
     def _unless_gone(self, statement: str) -> None:
@@ -272,7 +279,8 @@ class _Migration:
         waiting = sorted(things, key=place)
         failures: dict[Definition, str] = {}
         while waiting:
-            failures, held_up = {}, set()
+            failures = {}
+            held_up = set()
             for definition in waiting:
                 if definition.kind == "other":
                     raise Stuck(f"That would remove {definition}, which takeback cannot put back.")

@@ -33,12 +33,15 @@ def around(db: QueryRunner, delta: Delta, make: Callable[[], Delta]) -> Delta:
 
     One that cannot be is noted as missed.
     """
-    if not (delta.dumps and (delta.dumps.stale or (delta.dumps.views and delta.tables))):
+    may_need_refresh = delta.dumps and (delta.dumps.stale or (delta.dumps.views and delta.tables))
+    if not (delta.dumps and may_need_refresh):
         return make()
     before = versions(db)
     done = make()
     assert done.dumps
-    after, known, owed = versions(db), dict(delta.dumps.views), dict(delta.dumps.stale)
+    after = versions(db)
+    known = dict(delta.dumps.views)
+    owed = dict(delta.dumps.stale)
     tables = {image.name for each in delta.tables for image in (each.old, each.new) if image}
     views, missed = {}, {}
     for name, version in before.items():

@@ -35,7 +35,11 @@ from takeback.effects.sql.postgres.schema import SEQUENCES, PostgresSchema
 class DumpRebuild:
     def __init__(self, db: OwnRunner, store: PostgresRowStore, delta: Delta, force: bool, missed: Missed) -> None:
         assert delta.dumps
-        self._db, self._store, self._delta, self._force, self._missed = db, store, delta, force, missed
+        self._db = db
+        self._store = store
+        self._delta = delta
+        self._force = force
+        self._missed = missed
         self._dumps = delta.dumps
         self._expected, self._wanted = (Dump.load(store, each) for each in (delta.dumps.old, delta.dumps.new))
         self._schema = PostgresSchema.read(db)
@@ -54,7 +58,8 @@ class DumpRebuild:
         db, delta, missed = self._db, self._delta, self._missed
         target = rebuild_plan.target_of(self._live, self._expected, self._wanted, self._force)
         positions = self._schema.positions(db)
-        maker, refill = EntryMaker(db, self._store), Refill(db, self._store, self._schema, delta, self._force)
+        maker = EntryMaker(db, self._store)
+        refill = Refill(db, self._store, self._schema, delta, self._force)
         left = self._clear(maker, refill, target)
 
         for key, each in target.items():
@@ -100,7 +105,7 @@ class DumpRebuild:
     def _clear(self, maker: EntryMaker, refill: Refill, target: Entries) -> Entries:
         """Drop what differs from the target, and return what is left.
 
-        Where a cascade goes further than foreseen, it starts again with that in mind.
+        Where a cascade goes further than predicted, it starts again with that in mind.
         """
         live = self._live.entries
         whole = {
@@ -174,7 +179,8 @@ class DumpRebuild:
         return unmade
 
     def _is_as_wanted(self, now: Dump, target: Entries, maker: EntryMaker, key: str) -> bool:
-        found, wanted = now.entries.get(key), target.get(key)
+        found = now.entries.get(key)
+        wanted = target.get(key)
         if same(found, wanted):
             return True
         if wanted is None:  # An extension may bring what it did not have, such as its comment.
@@ -205,7 +211,7 @@ class DumpRebuild:
 
 
 def _dump(db: OwnRunner, store: PostgresRowStore, schema: PostgresSchema, predicted: Dump) -> Dump:
-    """Read the database's dump. A database that is as empty as foreseen needs no `pg_dump`."""
+    """Read the database's dump. A database that is as empty as predicted needs no `pg_dump`."""
     public = schema_entries.public_schema(schema)
     is_empty = all(each.definition.name in ("public", "schema public") for each in schema.by_id.values())
     if is_empty and all(each.kind in NOT_OF_THE_SCHEMA or each.key in rebuild_plan.PUBLIC for each in predicted.listed):

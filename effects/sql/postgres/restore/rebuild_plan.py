@@ -17,10 +17,12 @@ def target_of(live: Dump, expected: Dump, wanted: Dump, force: bool) -> Entries:
     target = {**wanted.entries, **live.entries}
     for key in {*target, *expected.entries}:
         now, old, new = (each.entries.get(key) for each in (live, expected, wanted))
-        if same(old, new) or key == "DATABASE" or (key in _ALWAYS_THERE and not new):
+        stays_as_it_is = same(old, new) or key == "DATABASE" or (key in _ALWAYS_THERE and not new)
+        if stays_as_it_is:
             new = now
         elif not (same(now, old) or same(now, new) or force or _is_only_a_place(key, expected)):
-            verb, entry = "made" if old is None else "changed" if now else "dropped or renamed", old or now
+            verb = "made" if old is None else "changed" if now else "dropped or renamed"
+            entry = old or now
             assert entry
             raise Stuck(f"Someone else has {verb} the {entry.name} since. --force overrides that.")
         if new:
@@ -56,7 +58,8 @@ def with_dependents(doomed: set[str], live: Entries, target: Entries, role: str)
     for key, each in live.items():
         for needed in each.needs:
             dependents[needed].append(key)
-    found, waiting = set(), list(doomed)
+    found = set()
+    waiting = list(doomed)
     while waiting:
         if (key := waiting.pop()) not in found:
             found.add(key)
@@ -65,7 +68,8 @@ def with_dependents(doomed: set[str], live: Entries, target: Entries, role: str)
         # They would be granted on each object that is made.
         found |= {key for key, each in live.items() if each.kind == "DEFAULT ACL" and each.owner == role}
     for key, each in {**live, **target}.items():
-        if each.kind == "EXTENSION DATA" and (key in found or key not in live):  # No cascade may follow its DELETE.
+        is_made_anew = key in found or key not in live
+        if each.kind == "EXTENSION DATA" and is_made_anew:  # No cascade may follow its DELETE.
             reference = f" REFERENCES {key.removeprefix('EXTENSION DATA ')}("
             found |= {key for key, each in live.items() if each.kind == "FK CONSTRAINT" and reference in each.create}
     return found

@@ -48,7 +48,8 @@ class Refill:
     def _plan(self, table: str) -> tuple[TableChange, Filling | None]:
         """Work out what is in fact done to a table, and what the table that takes its place is filled with."""
         change, live = self._by_old.get(table), self._live.image(table)
-        if change and change.old and change.holds == "all" and sorted(change.old.columns) == sorted(live.columns):
+        has_the_same_columns = change and change.old and sorted(change.old.columns) == sorted(live.columns)
+        if change and change.holds == "all" and has_the_same_columns:
             return Reshaper(self._db, self._store, self._live, self._force).plan(change)
         live = replace(live, rows=self._store.read(self._db, table))
         if change and change.holds == "changed":
@@ -112,7 +113,8 @@ class Refill:
         image = filling and filling.image
         is_there = image and any(each.facts["stored"] for each in now.parts(image.name, "table"))
         if not (filling and image and is_there):
-            if filling and filling.merged and done.old is not done.new and filling.image.rows.count:
+            holds_others_rows = filling and filling.merged and done.old is not done.new and filling.image.rows.count
+            if filling and holds_others_rows:
                 self._conflict(f"The table {filling.image.name} cannot be put back, and others' rows would go with it.")
             if image and done.old is not done.new:
                 missed.tables.append(TableChange(None, image, "all"))
@@ -133,7 +135,8 @@ class Refill:
             missed.add_rows(TableChange(table, image, "all"), message_of(error))
             self._done.append(TableChange(done.old, table, "all"))
             return
-        if image.columns != table.columns or (filling.theirs and filling.theirs.count):
+        others_added_rows = filling.theirs and filling.theirs.count
+        if image.columns != table.columns or others_added_rows:
             names = [name for name, _ in done.new.columns] if done.new else []
             places = done.kept or tuple((at, at) for at in range(len(names)) if done.old is done.new)
             kept = tuple((was, table.names.index(names[at])) for was, at in places if names[at] in table.names)

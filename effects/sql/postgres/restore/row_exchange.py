@@ -55,7 +55,9 @@ class Exchange:
 
         Each waits for the one before it, so that a unique value is free by the time it is needed.
         """
-        name, shape, columns = self.image.name, self.shape, self.facts["columns"]
+        name = self.image.name
+        shape = self.shape
+        columns = self.facts["columns"]
         stored = [each for each in self.image.names if not columns[each]["generated"]]
         settable = [each for each in stored if columns[each]["identity"] != "a"]
         in_place = way != "anew" and bool(self.key)

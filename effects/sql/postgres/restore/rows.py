@@ -148,7 +148,9 @@ class RowRestorer:
         """In each row that both have updated, keep what only others changed. Returns whether there is such a row."""
         if not table.key:
             return False
-        name, shape, staged = table.image.name, table.shape, table.staged
+        name = table.image.name
+        shape = table.shape
+        staged = table.staged
         pairs = f"{shape}_go g join only {name} t on {table.matches('t', '(g.r)')}"
         self._ask(f"select count(*) from (select from {pairs} for update of t) q")
         theirs = f"({pairs} and not {table.unchanged}) on {table.matches('(c.r)', '(g.r)')}"
@@ -164,7 +166,7 @@ class RowRestorer:
         return True
 
     def _read_back(self, table: Exchange) -> None:
-        """Read the merged rows back. A generated column of a merged row has a value that neither side had."""
+        """Read the merged rows back. A generated column of a merged row has a value that neither image had."""
         pairs = f"{table.shape}_come c join only {table.image.name} t on {table.matches('t', '(c.r)')}"
         table.staged.refill("come", f"select {table.live}::{table.staged.type} from {pairs}")
         table.change = replace(table.change, new=replace(table.image, rows=table.staged.read("come")))
@@ -179,7 +181,10 @@ class RowRestorer:
 
     def _take_as_it_is(self, table: Exchange) -> None:
         """For `--force`: let whatever is in those rows' place now be what goes."""
-        name, shape, live, type = table.image.name, table.shape, table.live, table.staged.type
+        name = table.image.name
+        shape = table.shape
+        live = table.live
+        type = table.staged.type
         if table.key:
             keys = ", ".join(f"(r).{column}" for column in table.key)
             wanted = f"select {keys} from {shape}_go union select {keys} from {shape}_come"
@@ -190,11 +195,13 @@ class RowRestorer:
         table.staged.refill("go", rows)
         found = table.staged.read("go")
         assert table.change.old
-        table.change, table.going = replace(table.change, old=replace(table.change.old, rows=found)), found.count
+        table.change = replace(table.change, old=replace(table.change.old, rows=found))
+        table.going = found.count
 
     def _check_rows(self, tables: list[Exchange]) -> None:
         for table in tables:
-            name, shape = table.image.name, table.shape
+            name = table.image.name
+            shape = table.shape
             if row := self._ask(
                 f"select r::text from {shape}_go except all select {table.live}::text from only {name} t limit 1"
             ):
@@ -222,7 +229,9 @@ class RowRestorer:
 
         Returns the foreign keys that must be away for that to be sure.
         """
-        hazards, name, locked = [], table.image.name, False
+        hazards = []
+        name = table.image.name
+        locked = False
         for reference in table.facts["references"] if table.going else ():
             if not set(reference["to"]) <= set(table.image.names):
                 hazards.append(reference["id"])

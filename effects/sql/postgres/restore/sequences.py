@@ -35,7 +35,8 @@ def place(
                 backwards = position and _order(found, wanted) < _order(found, position)
                 # It goes back only if nobody has drawn from it since, or if its column shows that nothing came of it.
                 is_drawn = position != left and not (force and delta.dumps and found.facts["column"])
-                if backwards and (is_drawn or found.facts["cache"] > 1 or _in_use(db, found, wanted)):
+                would_repeat_values = backwards and (is_drawn or found.facts["cache"] > 1 or _in_use(db, found, wanted))
+                if would_repeat_values:
                     wanted = position
             if wanted and name in now and wanted != now[name]:
                 _set(db, found, now[name], wanted)

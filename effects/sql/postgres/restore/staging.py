@@ -20,7 +20,9 @@ class StagedRows(ABC):
     """Of that type."""
 
     def __init__(self, db: OwnRunner, store: PostgresRowStore, image: TableImage) -> None:
-        self._db, self._store, self._names = db, store, image.names
+        self._db = db
+        self._store = store
+        self._names = image.names
         self.name = f"takeback_{os.urandom(6).hex()}"
 
     def row(self, value: Callable[[str], str]) -> str:
@@ -77,7 +79,8 @@ class InQueries(StagedRows):
         self, db: OwnRunner, store: PostgresRowStore, image: TableImage, going: PostgresRows, columns: list[str]
     ) -> None:
         super().__init__(db, store, image)
-        self.type, self.fields = image.name, columns
+        self.type = image.name
+        self.fields = columns
         self._rows = {
             which: [_rearranged(row, image.names, columns).decode() for row in store.each(rows)]
             for which, rows in (("go", going), ("come", image.rows))

@@ -1,4 +1,4 @@
-"""What must hold before a tracked connection writes: the gate is open, and the file is claimed."""
+"""Checking the gate before a tracked connection writes, and having the run record its file's changes as SQL."""
 
 import os
 import subprocess
@@ -12,9 +12,11 @@ from takeback.effects.sql.databases.entries import found_in
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.paths import is_within
 
-_CLAIM = "import sys; from takeback.effects.tracking.workspace import record_as_sql_in; record_as_sql_in(*sys.argv[1:])"
+_REGISTER = (
+    "import sys; from takeback.effects.tracking.workspace import record_as_sql_in; record_as_sql_in(*sys.argv[1:])"
+)
 _FIRST_PAGE = 4096
-_claimed_here: set[tuple[str, str]] = set()
+_registered_here: set[tuple[str, str]] = set()
 
 
 def admit(recorder: EffectRecorder, path: str, is_first: bool = False) -> bool:
@@ -33,27 +35,31 @@ def admit(recorder: EffectRecorder, path: str, is_first: bool = False) -> bool:
     if state.gate != "open":
         recorder.check_gate()
     roots = (recorder.run.spec.workspace, *state.tracked)
-    if is_found or (path and any(is_within(path, root) for root in roots)):
-        is_known = (is_found or path in (state.claimed or ())) and (recorder.run.key, path) in _claimed_here
+    is_protected = is_found or (path and any(is_within(path, root) for root in roots))
+    if is_protected:
+        is_known = (is_found or path in (state.claimed or ())) and (recorder.run.key, path) in _registered_here
         if not is_known or (is_first and _is_new(path)):
             recorder.check_gate()
-            _claim(recorder.run, path)
-            _claimed_here.add((recorder.run.key, path))
+            _register(recorder.run, path)
+            _registered_here.add((recorder.run.key, path))
     return True
 
 
-def claim_again(path: str) -> None:
-    """Before the next write, so that what others have written comes before it in the journal."""
-    _claimed_here.difference_update([each for each in [*_claimed_here] if each[1] == path])
+def register_again(path: str) -> None:
+    """Register the file again before the next write, so that what others wrote comes before it in the journal."""
+    _registered_here.difference_update([each for each in [*_registered_here] if each[1] == path])
 
 
 def _is_new(path: str) -> bool:
     return os.path.exists(path) and os.path.getsize(path) <= _FIRST_PAGE
 
 
-def _claim(run: StoredRun, path: str) -> None:
-    """In another process: it reads the file, and a process that closes a file loses all of SQLite's locks on it."""
-    command = [sys.executable, "-P", "-c", _CLAIM, str(run.home.path), run.key, path]
+def _register(run: StoredRun, path: str) -> None:
+    """Have the run record this file's changes as SQL.
+
+    Another process does that: it reads the file, and a process that closes a file loses all of SQLite's locks on it.
+    """
+    command = [sys.executable, "-P", "-c", _REGISTER, str(run.home.path), run.key, path]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
         why = done.stderr.strip().rpartition("\n")[2]

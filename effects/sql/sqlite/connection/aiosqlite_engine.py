@@ -16,8 +16,8 @@ def track_engine(engine: Any, irreversible: bool) -> Any:
     aiosqlite_internals.check()
     wrap = partial(aiosqlite_internals.wrap_connection, wrap=partial(track, irreversible=irreversible))
 
-    def at_checkout(_: Any, record: Any, lent: Any) -> None:
-        lent.dbapi_connection.run_async(wrap)
+    def at_checkout(_: Any, record: Any, pooled: Any) -> None:
+        pooled.dbapi_connection.run_async(wrap)
 
     event.listen(engine, "checkout", at_checkout)
     event.listen(engine, "before_cursor_execute", _refuse_untracked)

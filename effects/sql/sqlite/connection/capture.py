@@ -54,7 +54,8 @@ class SqliteCapture:
     """Logs the rows that a transaction changes. From `begin` to `change`, the connection holds the write lock."""
 
     def __init__(self, db: Handle) -> None:
-        self._db, self.progress = db, Progress()
+        self._db = db
+        self.progress = Progress()
         self._versions: tuple[int, ...] | None = None
         self._logs: dict[Shape, RowLog] = {}
         self._writes: dict[str, Writes] = {}
@@ -75,14 +76,19 @@ class SqliteCapture:
     def settle(self) -> None:
         """Note that our triggers match the schema that the transaction saw, as is known just after a commit."""
         if self._unsettled:
-            self._versions, self._unsettled = self._last_versions, False
+            self._versions = self._last_versions
+            self._unsettled = False
 
     def disarm(self) -> None:
         triggers.disarm(self._db)
-        self.progress.armed, self._unsettled = {}, True
+        self.progress.armed = {}
+        self._unsettled = True
 
     def schema_changed(self) -> None:
-        self._now, self._writes, self._searches, self._unsettled = None, {}, {}, True
+        self._now = None
+        self._writes = {}
+        self._searches = {}
+        self._unsettled = True
 
     def forget_statements(self) -> None:
         self._writes.clear()
@@ -122,7 +128,8 @@ class SqliteCapture:
             if self._is_original(table := schema.roots.get(page, "")):
                 if not (writes.every_row and writes.assigned and self._log_fields(table, writes.assigned)):
                     self._watch(table, writes.replaces)
-                so_far, assigned = self.progress.varying.get(table, ()), writes.assigned
+                so_far = self.progress.varying.get(table, ())
+                assigned = writes.assigned
                 self.progress.varying[table] = None if so_far is None or assigned is None else (*{*so_far, *assigned},)
         if writes.main and statement.verb in _MIGRATING and (name := statement.altered_table) is not None:
             for table in schema.tables:
@@ -131,7 +138,10 @@ class SqliteCapture:
 
     def change(self, store: SqliteRowStore) -> SqliteChange:
         """Work out what the transaction has changed so far. It may be asked again, if the commit fails."""
-        db, start, now, progress = self._db, self._start, self._schema, self.progress
+        db = self._db
+        start = self._start
+        now = self._schema
+        progress = self.progress
         old: dict[str, Copy] = {}
         new: dict[str, Copy] = {}
         if now is not start.schema:
@@ -189,11 +199,13 @@ class SqliteCapture:
         schema = self._schema
         tables = [table for page in writes.pages if (table := schema.roots.get(page)) in schema.tables]
         shadowed = any(folded(item.name) == statement.updated_table for item in Schema(self._db, "temp").items)
-        if shadowed or len(tables) != 1 or folded(tables[0]) != statement.updated_table:
+        writes_only_its_table = len(tables) == 1 and folded(tables[0]) == statement.updated_table
+        if shadowed or not writes_only_its_table:
             return None
         if any(item.type == "trigger" and folded(item.table) == folded(tables[0]) for item in schema.others):
             return None
-        shape, names = schema.shape(tables[0]), names_in_assignments(statement)
+        shape = schema.shape(tables[0])
+        names = names_in_assignments(statement)
         places = tuple(place for place, name in enumerate(shape.fields) if folded(name) in names)
         cascades = any(folded(key[2]) == folded(shape.name) for key in schema.foreign_keys(shape.name))
         return None if cascades or names & {*ROWID_NAMES} or min(places, default=0) < shape.keys else places
@@ -242,7 +254,8 @@ class SqliteCapture:
         if table in self.progress.logs or not self._db.one(is_large):
             return False
         triggers.check_watchable(self._db, self._schema, table)
-        log, self._unsettled = self._log(table), True
+        log = self._log(table)
+        self._unsettled = True
         triggers.disarm(self._db, log)
         self.progress.armed.pop(table, None)
         del self.progress.logs[table]  # Until it is filled, which may fail.

@@ -28,7 +28,8 @@ def of(db: Handle, statement: SqliteStatement) -> str | None:
     schema, name, value = _assignment(statement)
     if value is None or schema == "temp":
         return None
-    if name == "schema_version" or (name == "writable_schema" and value not in _OFF):
+    makes_schema_writable = name == "writable_schema" and value not in _OFF
+    if name == "schema_version" or makes_schema_writable:
         return "it lets the schema change unseen"
     return "it writes to an attached database" if name in SETTINGS else None
 

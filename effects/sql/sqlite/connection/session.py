@@ -35,7 +35,8 @@ class SqliteSession:
         self._db = Handle(raw)
         file = self._db.all("PRAGMA database_list")[0][2]
         self.path: str = file and os.path.realpath(file)
-        self._capture, self._has_triggers = SqliteCapture(self._db), False
+        self._capture = SqliteCapture(self._db)
+        self._has_triggers = False
         self._recorder: EffectRecorder | None = None
         """That of the open transaction, from its first write."""
         self._capturing, self._is_new = False, True
@@ -103,7 +104,10 @@ class SqliteSession:
             act()
 
     def forget_transaction(self) -> None:
-        self._recorder, self._capturing, self._savepoints, self._begun_by_savepoint = None, False, [], False
+        self._recorder = None
+        self._capturing = False
+        self._savepoints = []
+        self._begun_by_savepoint = False
         self._assignments = Assignments()
 
     def disarm(self) -> None:
@@ -184,7 +188,8 @@ class SqliteSession:
         except NoInverse as why:
             self._refuse_unless_allowed(statement.label, str(why))
             self._capture.disarm()
-            progress.irreversible, progress.labels = str(why), ()
+            progress.irreversible = str(why)
+            progress.labels = ()
         self._assignments.note(statement.text)
         if len(progress.labels) <= _LABELS and statement.label not in progress.labels:
             progress.labels += (statement.label,)
@@ -203,7 +208,8 @@ class SqliteSession:
         if not self._capturing:
             recorder.check_gate()
             return None, False
-        progress, change = self._capture.progress, SqliteChange()
+        progress = self._capture.progress
+        change = SqliteChange()
         why = progress.irreversible
         with SqliteRowStore(recorder.home) as store:
             try:
@@ -233,7 +239,8 @@ class SqliteSession:
         self.forget_transaction()
 
     def _run_savepoint_statement(self, statement: SqliteStatement, act: Act) -> None:
-        verb, name = statement.verb, statement.words[-1]
+        verb = statement.verb
+        name = statement.words[-1]
         if verb == "savepoint":
             begins = not self.raw.in_transaction
             act()

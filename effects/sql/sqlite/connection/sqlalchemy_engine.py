@@ -18,14 +18,14 @@ def track_sqlalchemy(target: Any, irreversible: bool = False) -> Any:
     if target.dialect.driver != "pysqlite":
         raise TakebackError("unsupported", f"Only sqlite3 and aiosqlite can be tracked, not {target.dialect.driver}.")
 
-    def at_checkout(raw: Any, record: Any, lent: Any) -> None:
-        record.dbapi_connection = lent.dbapi_connection = track(raw, irreversible)
+    def at_checkout(raw: Any, record: Any, pooled: Any) -> None:
+        record.dbapi_connection = pooled.dbapi_connection = track(raw, irreversible)
 
     if isinstance(target, Engine):
         event.listen(target, "checkout", at_checkout)
     else:
-        lent = target.connection
-        lent.dbapi_connection = lent.info[_INFO_KEY] = track(lent.dbapi_connection, irreversible)
+        pooled = target.connection
+        pooled.dbapi_connection = pooled.info[_INFO_KEY] = track(pooled.dbapi_connection, irreversible)
         if not event.contains(target.engine.pool, "checkin", _at_checkin):
             event.listen(target.engine.pool, "checkin", _at_checkin)
     event.listen(target, "before_cursor_execute", _refuse_untracked)

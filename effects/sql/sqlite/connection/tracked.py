@@ -73,7 +73,8 @@ class Cursor(_StandIn):
     def executescript(self, script: str, /) -> Self:
         connection = self.connection
         with connection._lock:
-            level, is_legacy = connection.isolation_level, connection._session.is_legacy
+            level = connection.isolation_level
+            is_legacy = connection._session.is_legacy
             if is_legacy:
                 connection.isolation_level = None
             try:

@@ -38,7 +38,8 @@ def arm_for_replace(db: Handle, schema: Schema, log: RowLog) -> bool:
     conditions = [shape.at(shape.of("t"), shape.of("NEW"))] if shape.by_rowid else []
     for _, index, unique, _, partial in schema.pragma("index_list", shape.name):
         parts = [(part[2], part[4]) for part in schema.pragma("index_xinfo", index) if part[5] and unique]
-        if parts and (partial or any(name is None or name in computed for name, _ in parts)):
+        cannot_be_predicted = partial or any(name is None or name in computed for name, _ in parts)
+        if parts and cannot_be_predicted:
             return False
         if shape.by_rowid and any(name == shape.fields[0] for name, _ in parts):
             continue

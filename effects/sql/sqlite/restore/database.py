@@ -66,7 +66,8 @@ def revert(
 
 
 def _compare_and_restore(staging: StagingTables, change: SqliteChange, options: RestoreOptions) -> SqliteRestoreResult:
-    db, schema = staging.db, Schema(staging.db)
+    db = staging.db
+    schema = Schema(staging.db)
     found = Conflicts(staging, schema, change, exactly=options.replaying)
     if options.replaying:
         if not found.is_clean:
@@ -76,7 +77,8 @@ def _compare_and_restore(staging: StagingTables, change: SqliteChange, options: 
     looks_done = may_be_done and Conflicts(staging, schema, change.inverse(), exactly=True).is_clean
     if looks_done and not Conflicts(staging, schema, change, exactly=True).is_clean:
         return SqliteRestoreResult()
-    if found.obstacles or (found.conflicts and not options.force):
+    is_blocked = found.obstacles or (found.conflicts and not options.force)
+    if is_blocked:
         raise Stuck(_sentence(some(found.obstacles + found.conflicts, 3, "; ")))
     notes = [f"overwritten, though {some(found.conflicts, 3, '; ')}"] if found.conflicts else []
     orphans = references.orphans(db, schema, references.tables_of(change))
@@ -105,7 +107,9 @@ def _write(staging: StagingTables, schema: Schema, found: Conflicts) -> SqliteCh
 
     Returns the change that it has reverted, which holds whatever force overwrote.
     """
-    db, change, counters = staging.db, found.change, schema.counters()
+    db = staging.db
+    change = found.change
+    counters = schema.counters()
     present = set(schema.others)
     leaving = (*(item for item in change.after.items if item in present), *found.others_items)
     tables = [
@@ -139,11 +143,8 @@ def _write(staging: StagingTables, schema: Schema, found: Conflicts) -> SqliteCh
     for item in sorted((*change.before.items, *bystanders), key=lambda item: item.type == "trigger"):
         system_tables.create(db, item)
         # SQLite takes the quoted name of a column that has gone for a string.
-        if (
-            item.name in indexed
-            and item.type == "index"
-            and system_tables.columns_of(schema, item) != indexed[item.name]
-        ):
+        is_others_index = item.name in indexed and item.type == "index"
+        if is_others_index and system_tables.columns_of(schema, item) != indexed[item.name]:
             raise Stuck(f"The index {item.name} has been created since, and needs a column that would go.")
     system_tables.restore_statistics(db, statistics)
     system_tables.restore_counters(db, change, counters)

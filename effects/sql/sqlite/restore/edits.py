@@ -28,7 +28,8 @@ def obstacle(staging: StagingTables, schema: Schema, edit: Edit) -> str | None:
 
 
 def conflict(staging: StagingTables, edit: Edit, exactly: bool = False) -> str | None:
-    shape, d = edit.shape, staging.pairs(edit)
+    shape = edit.shape
+    d = staging.pairs(edit)
     now = shape.of("t")
     # A rowid that was freed is given to the next new row, which has nothing to do with the old one.
     free = "1" if shape.hidden_key and not exactly else f"{now[0]} IS NULL"
@@ -41,7 +42,8 @@ def conflict(staging: StagingTables, edit: Edit, exactly: bool = False) -> str |
 
 def as_it_stands(staging: StagingTables, edit: Edit) -> Edit:
     """The edit that would have led to the rows as they are now. A field that only others changed is no part of it."""
-    shape, d = edit.shape, staging.pairs(edit)
+    shape = edit.shape
+    d = staging.pairs(edit)
     _free_rowids(staging, edit)
     now = shape.of("t")
     key = [f"ifnull({own}, {other})" for own, other in zip(now[: shape.keys], d.key, strict=False)]
@@ -67,7 +69,9 @@ def as_it_stands(staging: StagingTables, edit: Edit) -> Edit:
 
 def restore(staging: StagingTables, edit: Edit) -> None:
     """Put an edit's rows back. The table's triggers must be out of the way."""
-    db, shape, d = staging.db, edit.shape, staging.pairs(edit)
+    db = staging.db
+    shape = edit.shape
+    d = staging.pairs(edit)
     added, removed, *changed = _what_changed(staging, edit)
     back = f"{d.had} > {d.has}"
     if removed:
@@ -83,7 +87,8 @@ def restore(staging: StagingTables, edit: Edit) -> None:
             db.run(f"UPDATE OR ABORT {shape.table} AS t SET ({names}) = ({old}) WHERE {_among(staging, edit, both)}")
         except sqlite3.IntegrityError:  # Rows that swapped unique values collide on the way back.
             db.run(f"DELETE FROM {shape.table} WHERE {_among(staging, edit, both)}")
-            removed, back = True, d.had
+            removed = True
+            back = d.had
     if removed:
         db.run(
             f"INSERT OR ABORT INTO {shape.table} ({shape.names}) SELECT {listed(d.old)} FROM {d.table} d WHERE {back}"
@@ -91,7 +96,8 @@ def restore(staging: StagingTables, edit: Edit) -> None:
 
 
 def _among(staging: StagingTables, edit: Edit, condition: str) -> str:
-    shape, d = edit.shape, staging.pairs(edit)
+    shape = edit.shape
+    d = staging.pairs(edit)
     key = listed(map(quoted, shape.fields[: shape.keys]))
     if shape.by_rowid:
         return f"{key} IN (SELECT {d.key[0]} FROM {d.table} d{'' if edit.varying else f' WHERE {condition}'})"
@@ -103,7 +109,8 @@ def _among(staging: StagingTables, edit: Edit, condition: str) -> str:
 
 def _what_changed(staging: StagingTables, edit: Edit) -> list[bool]:
     """Whether rows were added, whether any were removed, and the same for a change in each field."""
-    shape, d = edit.shape, staging.pairs(edit)
+    shape = edit.shape
+    d = staging.pairs(edit)
     places = range(len(shape.fields))
     if edit.varying is not None:
         return [False, False, *(place in edit.varying for place in places)]
@@ -114,9 +121,11 @@ def _what_changed(staging: StagingTables, edit: Edit) -> list[bool]:
 
 def _free_rowids(staging: StagingTables, edit: Edit) -> None:
     """Renumber the rows of others that have taken a hidden rowid, as VACUUM might."""
-    shape, d = edit.shape, staging.pairs(edit)
+    shape = edit.shape
+    d = staging.pairs(edit)
     if shape.hidden_key:
-        rowid, now = shape.fields[0], shape.of("t")
+        rowid = shape.fields[0]
+        now = shape.of("t")
         theirs = f"{d.had} > {d.has} AND NOT {shape.same(d.old, now)}"
         taken = f"SELECT {d.key[0]} FROM {d.table} d CROSS JOIN {shape.table} t ON {now[0]} = {d.key[0]} WHERE {theirs}"
         if (first := staging.db.one(f"{taken} ORDER BY 1 LIMIT 1")) is not None:

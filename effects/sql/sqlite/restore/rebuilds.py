@@ -45,7 +45,8 @@ def as_it_stands(staging: StagingTables, schema: Schema, table: str) -> Copy | N
 
 def fill(staging: StagingTables, before: Copy, theirs: Theirs | None) -> None:
     """Fill a table that has just been created, with its earlier rows and those of others."""
-    shape, old = before.shape, before.shape.slots("w.f")
+    shape = before.shape
+    old = before.shape.slots("w.f")
     insert = f"INSERT OR ABORT INTO {shape.table}"
     if theirs is None:
         return staging.db.run(f"{insert} ({shape.names}) SELECT {listed(old)} FROM {staging.table(before)} w")
@@ -61,7 +62,8 @@ def fill(staging: StagingTables, before: Copy, theirs: Theirs | None) -> None:
 
 
 def _written_since(staging: StagingTables, after: Copy) -> str:
-    shape, left = after.shape, staging.table(after)
+    shape = after.shape
+    left = staging.table(after)
     now, then = shape.of("t"), shape.slots("e.f")
     theirs = staging.new_table(shape, [*shape.slots("f"), "here"])
     as_left = f"SELECT 1 FROM {left} e WHERE {shape.same_key(then, now)} AND {shape.same(then, now)}"
@@ -101,7 +103,8 @@ def _carried(staging: StagingTables, before: Copy, after: Copy) -> dict[int, int
 
 def _beyond_carrying(staging: StagingTables, schema: Schema, before: Copy, after: Copy, theirs: Theirs) -> str:
     """A query's source for others' rows that the action changed too, or that use a column that is to go."""
-    shape, key = after.shape, after.shape.slots("x.f")
+    shape = after.shape
+    key = after.shape.slots("x.f")
     old, left = ([f"{a}.f{n}" for n in each] for a, each in (("w", theirs.carried), ("e", theirs.carried.values())))
     defaults = {column[1]: column[4] or "NULL" for column in schema.pragma("table_xinfo", shape.name)}
     going = [(place, name) for place, name in enumerate(shape.fields) if place not in theirs.carried.values()]

@@ -29,7 +29,8 @@ def tables_of(change: SqliteChange) -> set[str]:
 
 def orphans(db: Handle, schema: Schema, around: Iterable[str]) -> Counter[Row]:
     """The rows that refer to a missing one: in these tables, and in those that refer to them."""
-    names, found = set(map(folded, around)), Counter[Row]()
+    names = set(map(folded, around))
+    found = Counter[Row]()
     for table in schema.tables:
         parents = {folded(key[2]) for key in schema.foreign_keys(table)}
         if parents and names & {folded(table), *parents}:
@@ -43,7 +44,8 @@ def search_for_orphans(schema: Schema, log: RowLog, logs: dict[str, RowLog]) -> 
     keys: dict[int, list[Any]] = {}
     for key in schema.foreign_keys(log.shape.name):
         keys.setdefault(key[0], []).append(key)
-    tables, queries = {folded(name): name for name in schema.tables}, []
+    tables = {folded(name): name for name in schema.tables}
+    queries = []
     for parts in keys.values():
         try:
             parent = schema.shape(tables[folded(parts[0][2])])

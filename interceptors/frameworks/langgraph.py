@@ -7,10 +7,10 @@ import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from inspect import getclosurevars
 from typing import Any
 
 from takeback.contract.plugin.declarations import step_of
+from takeback.interceptors.frameworks import langgraph_internals
 from takeback.interceptors.frameworks.base import Framework, ToolCall, field_of
 from takeback.workflows.sdk import internals
 
@@ -50,21 +50,24 @@ class LangGraphNodes(Framework):
         return _with_input(args, _with(state, messages=with_note))
 
     def functions_of(self, plugin: object) -> Mapping[str, Callable[..., Any]]:
-        activities = field_of(plugin, "activities") if _is_plugin(plugin) else ()
-        return {name: _function_in(each) for each in activities if (name := internals.activity_name(each))}
+        if not langgraph_internals.is_from_integration(plugin):
+            return {}
+        langgraph_internals.check_config_keys()
+        by_name = {internals.activity_name(each): each for each in field_of(plugin, "activities")}
+        return {name: langgraph_internals.user_function(each) for name, each in by_name.items() if name}
 
     def unseen_in(self, plugin: object) -> Iterable[str]:
+        if not langgraph_internals.is_from_integration(plugin):
+            return
         activities = self.functions_of(plugin)
-        for interceptor in field_of(plugin, "interceptors") if _is_plugin(plugin) else ():
-            for graph_name, graph in getattr(interceptor, "_graphs", {}).items():
-                for name, node in graph.nodes.items():
-                    if f"{graph_name}.{name}" not in activities:
-                        declared = step_of(_function_in(node.runnable.afunc))
-                        if not (declared and declared.effect == "read_only"):
-                            yield f"{graph_name}.{name}"
+        for name, wrapper in langgraph_internals.nodes_of(plugin):
+            if name not in activities:
+                declared = step_of(langgraph_internals.user_function(wrapper))
+                if not (declared and declared.effect == "read_only"):
+                    yield name
 
     def carries_tools(self, plugin: object) -> bool:
-        return _is_plugin(plugin)
+        return langgraph_internals.is_from_integration(plugin)
 
 
 class LangGraphTools(Framework):
@@ -123,16 +126,6 @@ class LangGraphTools(Framework):
         return True
 
 
-def _is_plugin(plugin: object) -> bool:
-    return any(kind.__module__.startswith("temporalio.langgraph") for kind in type(plugin).__mro__)
-
-
-def _function_in(wrapper: Callable[..., Any]) -> Callable[..., Any]:
-    """The integration keeps the user's function only in a closure."""
-    function: Callable[..., Any] = getclosurevars(wrapper).nonlocals.get("func", wrapper)
-    return function
-
-
 def _is_node(args: Sequence[Any]) -> bool:
     return len(args) == 1 and field_of(args[0], "langgraph_config") is not None
 
@@ -141,8 +134,8 @@ def _is_tool_node(activity: str, args: Sequence[Any]) -> bool:
     if not (_is_node(args) and (activity.endswith(_TOOL_NODE) or _sent_calls(_input(args)))):
         return False
     # Each part would get the answer to an interrupt, so one approval would pass for all. The node then stays whole.
-    pad = field_of(args[0], "langgraph_config").get("configurable", {}).get("__pregel_scratchpad", {})
-    return len(_tool_calls(args)) < 2 or (not pad.get("resume") and pad.get("null_resume") is None)
+    is_resuming = langgraph_internals.is_resuming(field_of(args[0], "langgraph_config"))
+    return len(_tool_calls(args)) < 2 or not is_resuming
 
 
 def _input(args: Sequence[Any]) -> Any:
@@ -167,8 +160,8 @@ def _messages(state: Any) -> list[Any]:
 
 
 def _sent_calls(given: Any) -> list[Any]:
-    if field_of(given, "__type") == "tool_call_with_context":
-        return [given["tool_call"]]
+    if (call := langgraph_internals.sent_tool_call(given)) is not None:
+        return [call]
     return given if isinstance(given, list) and all(field_of(call, "type") == "tool_call" for call in given) else []
 
 

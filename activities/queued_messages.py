@@ -16,6 +16,6 @@ async def fill_in(order: object) -> None:
     run = activity.client().get_workflow_handle(info.workflow_id, run_id=info.workflow_run_id)
     state = await run.query(names.STATE_QUERY, rpc_timeout=CALL_TIMEOUT)
     # It has left the queue only if an earlier attempt has started the launch, and then this one starts nothing.
-    for message in state["care"]["messages"]:
+    for message in state["care"]["messages"]:  # "care" is the agent state's stored key.
         if message["id"] == plan["message_in_queue"]:
             plan.update(message=message["text"], message_in_queue=None)

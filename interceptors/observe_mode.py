@@ -21,7 +21,7 @@ from takeback.contract.run import Run
 from takeback.contract.text import clean
 from takeback.contract.views.status import events_page, status_of
 from takeback.interceptors import frameworks
-from takeback.interceptors.frameworks.base import ToolCall
+from takeback.interceptors.frameworks.base import StepCall
 from takeback.interceptors.steps import failures
 from takeback.interceptors.steps.activity import SAFE_ATTEMPTS
 from takeback.interceptors.steps.labels import keyed, label_of, named
@@ -100,9 +100,9 @@ class Observer:
     def watch_child(self, name: str, args: Sequence[Any], handle: "asyncio.Future[Any]") -> None:
         if self._mode == "observe":
             framework, call = frameworks.read(name, args)
-            self._watch(ToolCall(name, args, "workflow") if framework is frameworks.PLAIN else call, "child", handle)
+            self._watch(StepCall(name, args, "workflow") if framework is frameworks.PLAIN else call, "child", handle)
 
-    def _watch(self, call: ToolCall, kind: str, handle: "asyncio.Future[Any]") -> DeclaredStep:
+    def _watch(self, call: StepCall, kind: str, handle: "asyncio.Future[Any]") -> DeclaredStep:
         tool = self._declared_steps.tool(call.declared_on, call.name) if call.role == "tool" else READ_ONLY
         if tool.effect == "undeclared":
             self._observe("undeclared", call.name, "{} is not declared, and would count as irreversible")

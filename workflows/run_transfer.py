@@ -29,6 +29,7 @@ async def pack(host: StepHost) -> CarryoverPayload:
     await host.step_archive.start()
     packed = host.carryover.pack()
     payload = CarryoverPayload(packed=packed if len(packed) <= INLINE_SIZE else "")
+    # Histories contain these ids, in which "shelf" means a workflow that holds a chunk.
     prefix = f"{names.keeper_id(host.state.setup.run_id)}/shelf-{workflow.info().original_execution_run_id}"
     for index, text in enumerate(() if payload.packed else chunks_of(packed)):
         id = f"{prefix}-{host.state.version}-{index}"

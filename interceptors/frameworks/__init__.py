@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from takeback.interceptors.frameworks.base import Framework, ToolCall
+from takeback.interceptors.frameworks.base import Framework, StepCall
 from takeback.interceptors.frameworks.langgraph import LangGraphNodes, LangGraphTools
 from takeback.interceptors.frameworks.openai_agents import McpServers, OpenAIAgents
 from takeback.interceptors.frameworks.pydantic_ai import PydanticAI, PydanticAITools
@@ -20,9 +20,9 @@ FRAMEWORKS: tuple[Framework, ...] = (
 PLAIN = Framework()
 
 
-def read(activity: str, args: Sequence[Any]) -> tuple[Framework, ToolCall]:
+def read(activity: str, args: Sequence[Any]) -> tuple[Framework, StepCall]:
     """Find the framework that an activity belongs to, and the tool call that it makes."""
     for framework in FRAMEWORKS:
         if call := framework.read(activity, args):
             return framework, call
-    return PLAIN, ToolCall(activity, args)
+    return PLAIN, StepCall(activity, args)

@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 
 @dataclass(frozen=True)
-class ToolCall:
+class StepCall:
+    """The call that a step makes: a framework's tool call, or a plain activity with its arguments."""
+
     name: str
     args: Mapping[Any, Any] | Sequence[Any]
     """What the tool was asked, by the name or the position of each parameter. Nothing that differs from run to run."""
@@ -29,9 +31,9 @@ class Framework:
     These methods run in every protected workflow, so they are deterministic and do not import the framework.
     """
 
-    def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
+    def read(self, activity: str, args: Sequence[Any]) -> StepCall | None:
         """Read an activity as a tool call. None if the activity is not this framework's."""
-        return ToolCall(activity, args)
+        return StepCall(activity, args)
 
     def split(self, activity: str, args: Sequence[Any]) -> list[Sequence[Any]] | None:
         """Split an activity that carries several tool calls into the arguments of one activity for each."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from takeback.contract.plugin.declarations import step_of
 from takeback.interceptors.frameworks import langgraph_internals
-from takeback.interceptors.frameworks.base import Framework, ToolCall, field_of
+from takeback.interceptors.frameworks.base import Framework, StepCall, field_of
 from takeback.workflows.sdk import internals
 
 # A node between the model and its tools gets the same state as they do, so only the customary name tells them apart.
@@ -21,12 +21,12 @@ _TOOL_NODE = ".tools"
 class LangGraphNodes(Framework):
     """Reads any node or task as one step."""
 
-    def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
+    def read(self, activity: str, args: Sequence[Any]) -> StepCall | None:
         if not _is_node(args):
             return None
         positional = {index: _without_ids(value) for index, value in enumerate(field_of(args[0], "args"))}
         named = {name: value for name, value in field_of(args[0], "kwargs").items() if name != "config"}
-        return ToolCall(activity, {**positional, **named})
+        return StepCall(activity, {**positional, **named})
 
     def unwrap(self, result: Any) -> Any:
         return _update(result)
@@ -73,9 +73,9 @@ class LangGraphNodes(Framework):
 class LangGraphTools(Framework):
     """Reads the tool calls of a ToolNode, or of a node named `tools` whose state ends with some."""
 
-    def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
+    def read(self, activity: str, args: Sequence[Any]) -> StepCall | None:
         calls = _tool_calls(args) if _is_tool_node(activity, args) else []
-        return ToolCall(calls[0]["name"], calls[0]["args"], "function") if calls else None
+        return StepCall(calls[0]["name"], calls[0]["args"], "function") if calls else None
 
     def split(self, activity: str, args: Sequence[Any]) -> list[Sequence[Any]] | None:
         given = _input(args)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from takeback.interceptors.frameworks.base import Framework, ToolCall, field_of
+from takeback.interceptors.frameworks.base import Framework, StepCall, field_of
 
 _MODEL_CALLS = ("invoke_model_activity", "invoke_model_activity_streaming")
 _HARMLESS_TOOLS = ("FileSearchTool", "WebSearchTool", "ToolSearchTool", "ImageGenerationTool")
@@ -20,12 +20,12 @@ _MCP = re.compile(
 
 
 class OpenAIAgents(Framework):
-    def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
+    def read(self, activity: str, args: Sequence[Any]) -> StepCall | None:
         if activity in _MODEL_CALLS:
-            return ToolCall(activity, {}, role="model")
+            return StepCall(activity, {}, role="model")
         if args and type(args[0]).__module__ in ("agents.run_context", "agents.tool_context"):
             # The wrapper around the user's context holds a call id and token counts, which no second pass repeats.
-            return ToolCall(activity, [args[0].context, *args[1:]])
+            return StepCall(activity, [args[0].context, *args[1:]])
         return None
 
     def add_note(self, args: Sequence[Any], note: str) -> Sequence[Any]:
@@ -47,14 +47,14 @@ class OpenAIAgents(Framework):
 class McpServers(Framework):
     """Reads the calls to an MCP server, where one activity carries every tool."""
 
-    def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
+    def read(self, activity: str, args: Sequence[Any]) -> StepCall | None:
         if not (match := _MCP.match(activity)):
             return None
         request = args[0] if args else None
         name = field_of(request, "tool_name") or field_of(request, "name")
         if match[1] == "call-tool":
-            return ToolCall(name, field_of(request, "arguments") or {}, "name") if name else None
-        return ToolCall(
+            return StepCall(name, field_of(request, "arguments") or {}, "name") if name else None
+        return StepCall(
             activity, {key: field_of(request, key) for key in ("name", "arguments", "uri")}, role="plumbing"
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from copy import copy
 from typing import Any
 
-from takeback.interceptors.frameworks.base import Framework, ToolCall, field_of
+from takeback.interceptors.frameworks.base import Framework, StepCall, field_of
 
 _TOOL_CALLS = ("__call_tool", "__call_tool__child_workflow")
 _MODEL_CALLS = ("__model_request", "__model_request_stream")
@@ -19,13 +19,13 @@ _HARMLESS_TOOLS = ("web_search", "x_search", "web_fetch", "file_search", "tool_s
 
 
 class PydanticAITools(Framework):
-    def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
+    def read(self, activity: str, args: Sequence[Any]) -> StepCall | None:
         if not (activity.startswith("agent__") and activity.endswith(_TOOL_CALLS) and args):
             return None
         # A `prepare` function may have renamed the tool for the model.
         name = field_of(args[0], "original_name") or field_of(args[0], "name")
         is_remote = "__mcp_server__" in activity
-        return ToolCall(name, field_of(args[0], "tool_args"), "name" if is_remote else "function") if name else None
+        return StepCall(name, field_of(args[0], "tool_args"), "name" if is_remote else "function") if name else None
 
     def unwrap(self, result: Any) -> Any:
         kind, value = field_of(result, "kind"), field_of(result, "result")
@@ -49,19 +49,19 @@ class PydanticAITools(Framework):
 class PydanticAI(Framework):
     """Reads all of Pydantic AI's activities but its tool calls."""
 
-    def read(self, activity: str, args: Sequence[Any]) -> ToolCall | None:
+    def read(self, activity: str, args: Sequence[Any]) -> StepCall | None:
         if not (activity.startswith("agent__") and args):
             return None
         if activity.endswith(_MODEL_CALLS):
-            return ToolCall(activity, {}, role="model")
+            return StepCall(activity, {}, role="model")
         if _PLUMBING.search(activity):
-            return ToolCall(activity, {key: field_of(args[0], key) for key in ("name", "tool_args")}, role="plumbing")
+            return StepCall(activity, {key: field_of(args[0], key) for key in ("name", "tool_args")}, role="plumbing")
         if "__capability__" not in activity:
             return None
         # Beside what was asked, the request holds the run's context, with its ids and times.
         if call := field_of(args[0], "call"):
-            return ToolCall(activity, {"call": call}, role="plumbing" if _only_reads(call) else "tool")
-        return ToolCall(activity, field_of(args[0], "arguments") or {})
+            return StepCall(activity, {"call": call}, role="plumbing" if _only_reads(call) else "tool")
+        return StepCall(activity, field_of(args[0], "arguments") or {})
 
     def add_note(self, args: Sequence[Any], note: str) -> Sequence[Any]:
         from pydantic_ai.messages import InstructionPart

@@ -276,10 +276,10 @@ class Handlers:
         await yield_to_others()
 
     def _call_on_revert(self, records: list[StepRecord]) -> None:
-        hook = getattr(workflow.instance(), self._step_log.rules.hook or "", None)
-        if hook and records and not self._host.ending:
+        on_revert = getattr(workflow.instance(), self._step_log.rules.hook or "", None)
+        if on_revert and records and not self._host.ending:
             token = current_context.set(CodeContext(self._execution))
-            hook([Call(**call_of(self._step_log, record)) for record in records])
+            on_revert([Call(**call_of(self._step_log, record)) for record in records])
             current_context.reset(token)
 
     def redeliver(self, message: HandlerMessage) -> "asyncio.Task[None]":

@@ -17,7 +17,7 @@ from takeback.contract.plugin.declared_steps import READ_ONLY
 from takeback.contract.plugin.step_log import StepRecord, Stored
 from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import CodeContext
-from takeback.interceptors.frameworks.base import Framework, ToolCall
+from takeback.interceptors.frameworks.base import Framework, StepCall
 from takeback.interceptors.steps import failures, manual_compensation
 from takeback.interceptors.steps.base import DONE_BY_A_PERSON, Step
 from takeback.workflows.hosts import compensation
@@ -62,7 +62,7 @@ def _as_regular(input: StartLocalActivityInput) -> StartActivityInput:
 
 class ActivityStep(Step):
     def __init__(
-        self, context: CodeContext, input: Input, next: WorkflowOutboundInterceptor, reading: tuple[Framework, ToolCall]
+        self, context: CodeContext, input: Input, next: WorkflowOutboundInterceptor, reading: tuple[Framework, StepCall]
     ) -> None:
         super().__init__(context, *reading, input.ret_type)
         self.input = input

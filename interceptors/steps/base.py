@@ -14,7 +14,7 @@ from takeback.contract.plugin.declared_steps import READ_ONLY, UNDECLARED
 from takeback.contract.plugin.step_log import StepRecord, Stored, TraceEntry, step_names
 from takeback.contract.plugin.step_views import effect_of
 from takeback.interceptors.code_context import CodeContext
-from takeback.interceptors.frameworks.base import Framework, ToolCall
+from takeback.interceptors.frameworks.base import Framework, StepCall
 from takeback.interceptors.steps import failures
 from takeback.interceptors.steps.gate import GatedHost
 from takeback.interceptors.steps.labels import fingerprint, keyed, label_of, named
@@ -36,7 +36,7 @@ class Step(ABC):
     record: StepRecord
     """Set once `entered`, which waits for the gate."""
 
-    def __init__(self, context: CodeContext, framework: Framework, call: ToolCall, result_type: Any) -> None:
+    def __init__(self, context: CodeContext, framework: Framework, call: StepCall, result_type: Any) -> None:
         self.context = context
         self.framework = framework
         self.call = call

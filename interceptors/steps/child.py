@@ -13,7 +13,7 @@ from takeback.contract import names
 from takeback.contract.plugin.step_log import StepRecord
 from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import CodeContext
-from takeback.interceptors.frameworks.base import ToolCall
+from takeback.interceptors.frameworks.base import StepCall
 from takeback.interceptors.steps.activity import bounded_retry_policy
 from takeback.interceptors.steps.base import Step
 from takeback.workflows.sdk.payloads import header
@@ -30,7 +30,7 @@ class ChildStep(Step):
     ) -> None:
         framework, call = frameworks.read(input.workflow, input.args)
         if framework is frameworks.PLAIN:
-            call = ToolCall(input.workflow, input.args, "workflow")
+            call = StepCall(input.workflow, input.args, "workflow")
         super().__init__(context, framework, call, input.ret_type)
         self.input = input
         self._start = start
@@ -110,7 +110,7 @@ class SignalStep(Step):
     def __init__(
         self, context: CodeContext, input: SignalExternalWorkflowInput, send: Callable[[Any], Awaitable[None]]
     ) -> None:
-        call = ToolCall(f"signal {input.signal}", [input.workflow_id, *input.args])
+        call = StepCall(f"signal {input.signal}", [input.workflow_id, *input.args])
         super().__init__(context, frameworks.PLAIN, call, None)
         self._input, self._send = input, send
 

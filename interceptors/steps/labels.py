@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 from takeback.contract.plugin.declared_steps import DeclaredStep
 from takeback.contract.plugin.step_log import Stored, digest
 from takeback.contract.text import LABEL_LIMIT, clean
-from takeback.interceptors.frameworks.base import ToolCall
+from takeback.interceptors.frameworks.base import StepCall
 
 T = TypeVar("T")
 _LONGEST_KEPT = 200
 
 
-def keyed(call: ToolCall) -> dict[Any, Any]:
+def keyed(call: StepCall) -> dict[Any, Any]:
     """A call's arguments, by name or by position."""
     return dict(call.args if isinstance(call.args, Mapping) else enumerate(call.args))
 

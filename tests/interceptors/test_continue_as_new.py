@@ -79,17 +79,19 @@ async def test_shelved_steps_stay_while_the_code_runs_and_their_shelves_outlast_
     assert unloaded(plugin_worker) == CRATES[::-1]
 
     query = f"WorkflowId STARTS_WITH 'takeback/{run.id}/steps-'"
-    [shelf, *_] = [
+    [archive, *_] = [
         plugin_worker.client.get_workflow_handle(each.id) async for each in plugin_worker.client.list_workflows(query)
     ]
 
     async def has_looked():
-        return sum(event.HasField("timer_fired_event_attributes") for event in (await shelf.fetch_history()).events) > 2
+        return (
+            sum(event.HasField("timer_fired_event_attributes") for event in (await archive.fetch_history()).events) > 2
+        )
 
     await eventually(has_looked)
-    assert (await shelf.describe()).status == WorkflowExecutionStatus.RUNNING
+    assert (await archive.describe()).status == WorkflowExecutionStatus.RUNNING
     await run.do("close")
-    await shelf.result()
+    await archive.result()
 
 
 async def numbered_checkpoints(run):

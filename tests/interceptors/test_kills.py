@@ -11,7 +11,7 @@ import pytest
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 
 from support.harness.plugin_worker import PluginWorker, eventually
-from support.servers import otlp_collector as collectors
+from support.servers import otlp_collector
 from support.workflows import killed_worker
 from takeback.contract import names
 
@@ -87,7 +87,7 @@ class Morgue(PluginWorker):
 
 @pytest.fixture
 def morgue(client, shared_server, shared_env, tmp_path):
-    with collectors.over_http() as collector:
+    with otlp_collector.over_http() as collector:
         yield Morgue(client, shared_server["address"], shared_env, tmp_path, collector)
 
 
@@ -109,7 +109,7 @@ async def test_a_kill_at_any_point_loses_and_repeats_nothing_and_each_event_has_
         for (id, (story, point)), changes, spans in zip(cases.items(), expected, exported, strict=True):
             assert morgue.ledger.changes(id) == changes, (story, point)
             traces |= {span.trace_id for span in spans.values()}
-            kinds = sorted(collectors.attributes(span)["takeback.event.kind"] for span in spans.values())
+            kinds = sorted(otlp_collector.attributes(span)["takeback.event.kind"] for span in spans.values())
             if "late" in kinds:  # On a busy machine an attempt can outlive its timeout, and is then compensated again.
                 continue
             # The world ignores a repeat under one key, so this is what shows that only Temporal's retries made any.

@@ -167,6 +167,15 @@ def intervention(session: "Session", options: dict[str, Any]) -> "InterventionOp
     return InterventionOperation(session, started, **options)
 
 
+@functools.cache
+def _options_of_every_command() -> list[click.Parameter]:
+    """Make `--json` and the hidden connection options, once, since making them for each command slows start-up."""
+    holder = click.Command(None)
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")(holder)
+    connection_options(hidden=True)(holder)
+    return holder.params
+
+
 def command(name: str, *shown: str, failure: int = FAILED, **settings: Any) -> Callable[..., click.Command]:
     """Declare a command, with its examples.
 
@@ -183,8 +192,7 @@ def command(name: str, *shown: str, failure: int = FAILED, **settings: Any) -> C
             context.exit(_run_and_report_errors(session, lambda: function(session, **arguments), failure))
 
         made: click.Command = click.command(name, epilog=examples(*shown) if shown else None, **settings)(callback)
-        click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")(made)
-        connection_options(hidden=True)(made)
+        made.params += _options_of_every_command()
         return made
 
     return build

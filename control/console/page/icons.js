@@ -1,3 +1,5 @@
+// The icons, as inline SVG.
+
 import { h } from "./dom.js";
 
 const RING = "M12 3a9 9 0 1 0 0 18 9 9 0 0 0 0-18";

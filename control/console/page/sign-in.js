@@ -1,3 +1,5 @@
+// The page that asks for a link or a token.
+
 import { h, redraw } from "./dom.js";
 import { rich, t } from "./i18n.js";
 import { button, form, problem } from "./parts.js";

@@ -1,4 +1,4 @@
-// Where a run stands, as a person would say it.
+// A run's phase, which the API calls `standing`, with its words, tone and icon.
 
 import { h } from "./dom.js";
 import { t } from "./i18n.js";

@@ -76,9 +76,9 @@ def test_no_problem_of_a_stuck_action_reaches_the_page_with_the_flag_for_force()
         node.value
         for path in sources("effects", "workflows", "interceptors")
         if not path.name.startswith("known")  # Other programs' command lines.
-        for statement in ast.parse(path.read_text()).body
-        if not isinstance(statement, ast.Expr)  # A docstring.
-        for node in ast.walk(statement)
+        for parent in ast.walk(ast.parse(path.read_text()))
+        if not isinstance(parent, ast.Expr)  # A docstring.
+        for node in ast.iter_child_nodes(parent)
         if isinstance(node, ast.Constant) and isinstance(node.value, str) and re.search(r"--force\b.*[ .]", node.value)
     ]
     assert len(texts) > 5

@@ -25,9 +25,9 @@ def is_at_localhost(stored: StoredEffect, vault: Vault) -> bool:
 
 
 def _address_of(stored: StoredEffect) -> str | None:
-    family = base_kind(stored.kind)
-    if family == "http":
+    kind = base_kind(stored.kind)
+    if kind == "http":
         return str(stored.data["url"])
-    if family == "cloud" and "access" in stored.data:
+    if kind == "cloud" and "access" in stored.data:
         return str(stored.data["access"]["endpoint"])
     return str(stored.data["database"]) if stored.kind == "sql.postgres" else None

@@ -54,8 +54,10 @@ class EffectRecorder:
     @cached_property
     def local(self) -> Self:
         """The same recorder, except that what is stored through it reaches no shared store."""
-        same, folder = copy(self), self.folder / LOCAL
-        same.home, same.effects_folder = self.home.on_behalf_of(folder), folder / "effects"
+        same = copy(self)
+        folder = self.folder / LOCAL
+        same.home = self.home.on_behalf_of(folder)
+        same.effects_folder = folder / "effects"
         return same
 
     def settings(self, table: str) -> Mapping[str, Any]:
@@ -174,7 +176,9 @@ class OpenEffect:
     """An effect in flight. As a context manager it ends well, or with an unknown outcome at an exception."""
 
     def __init__(self, recorder: EffectRecorder, site: Site, stored: StoredEffect) -> None:
-        self._recorder, self.site, self._stored = recorder, site, stored
+        self._recorder = recorder
+        self.site = site
+        self._stored = stored
 
     @property
     def action_id(self) -> str:

@@ -17,7 +17,8 @@ _GIT_LINK, _GIT_EXECUTABLE, _GIT_FILE = b"120000", b"100755", b"100644"
 def files_at(commit: RunCommit, action: Changeset) -> dict[str, Entry | None]:
     """Return each path that the action's later commits changed, as this commit has it. Raises `GitFailed`."""
     assert commit.later_head
-    after, common_dir = action.after, common_dir_of(commit.git_dir)
+    after = action.after
+    common_dir = common_dir_of(commit.git_dir)
     top = _work_tree(after, commit.git_dir, action)
     stored_objects = {path: Change(None, entry) for path, entry in after.walk(f"{common_dir}/objects")}
     found: dict[str, Entry | None] = {}

@@ -87,7 +87,8 @@ def _open_run_around(path: str, home: Home) -> StoredRun | None:
     for folder in filter(os.path.isdir, (path, *ancestors_of(path))):
         with suppress(TakebackError):  # Damage is no reason to withhold the last resort.
             for run in runs_of(home, folder):
-                if closed_at(run.folder) is None and run.spec and (folder != path or run.attached):
+                is_open = closed_at(run.folder) is None and run.spec
+                if is_open and (folder != path or run.attached):
                     return run
     tracking = (run for run in open_attached_runs(home) for root in run.log.state().tracked if is_within(path, root))
     return next(tracking, None)

@@ -65,7 +65,10 @@ class _Export:
     def __init__(
         self, timeline: RunTimeline, blobs: Blobs, folder: ExportFolder, check_cancelled: Callable[[], None]
     ) -> None:
-        self.timeline, self.blobs, self.folder, self.check_cancelled = timeline, blobs, folder, check_cancelled
+        self.timeline = timeline
+        self.blobs = blobs
+        self.folder = folder
+        self.check_cancelled = check_cancelled
         self.workspace = timeline.run.spec.workspace
         self.result = Exported()
         self.dumps = DumpWriter(timeline.run.home, folder, check_cancelled, self.result.databases)
@@ -89,7 +92,8 @@ class _Export:
 
     def revert_times(self, effect: Json) -> list[float]:
         """Return when each revert or redo of an effect went through."""
-        results, read = _revert_results(self.timeline.run, effect), self.timeline.read_record
+        results = _revert_results(self.timeline.run, effect)
+        read = self.timeline.read_record
         return [path.stat().st_mtime for path in results if (read(path) or {}).get("taken") is not None]
 
     def note_damage(self, error: Damaged) -> None:
@@ -189,7 +193,8 @@ class _AtPoint(_Export):
 
     def _add_databases(self, point: Point, trees: dict[str, TreeState]) -> None:
         moments = self.timeline.moments
-        tracked, state = self._databases_at(point), moments[point.moment].state
+        tracked = self._databases_at(point)
+        state = moments[point.moment].state
         # Release 0.2.0 kept no snapshot of the files at the end of a command that had changed only rows.
         files_may_be_older = state.get("actions") and not (state.get("snapshot") or state.get("baseline"))
         for name, database in tracked.items():
@@ -212,7 +217,9 @@ class _AtPoint(_Export):
     def _write_dumps(self, point: Point, trees: dict[str, TreeState]) -> None:
         target = self.own_folder(DUMPS, self.folder.path, trees[self.workspace])
         for name, database in self._databases_at(point).items():
-            snapshot, shown, problem = database["snapshot"], relative(name, self.workspace), None
+            snapshot = database["snapshot"]
+            shown = relative(name, self.workspace)
+            problem = None
             members = self._members(trees, name) if os.path.isabs(name) else [None]
             if kind_of(members[0]) == FILE:
                 problem = self.dumps.of_sqlite(target, name, members)
@@ -229,7 +236,8 @@ class _AtPoint(_Export):
 
     def _why_behind(self, point: Point, database: Json) -> str | None:
         """Say why a database's snapshot is older than its state at the point, if it is known to be."""
-        timeline, name = self.timeline, database["name"]
+        timeline = self.timeline
+        name = database["name"]
         if UNREAD in database:
             return f"{_UNREAD}, so its dump is from when it last could be"
         since = point.moment
@@ -270,7 +278,8 @@ class _AtPoint(_Export):
 
     def _add_tracked_database(self, point: Point, trees: dict[str, TreeState], database: Json) -> None:
         """Add a SQLite file from its own snapshot, unless its rows have been reverted since that was taken."""
-        name, copy = database["name"], database["snapshot"]
+        name = database["name"]
+        copy = database["snapshot"]
         shown = relative(name, self.workspace)
         if copy is None:
             self.result.missing[shown] = _UNREAD
@@ -344,7 +353,8 @@ class _Replaced(_Export):
         self.folder.open(None)
         for number, (what, entries) in enumerate(versions, 1):
             name = f"{number:0{len(str(len(versions)))}}-{what.action}"
-            target, paths = f"{self.folder.path}/{name}", list(entries)
+            target = f"{self.folder.path}/{name}"
+            paths = list(entries)
             if isinstance(what, ReplacedFiles):
                 self._write_version(entries, target, name)
             else:

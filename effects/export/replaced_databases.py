@@ -39,7 +39,8 @@ def keeping(recorder: EffectRecorder, action: str, number: int, stored: StoredEf
     if database is None or stored.is_unrecorded:  # The latter's revert writes nothing.
         yield
         return
-    record, hint = _folder(recorder.folder) / f"{action}-{number}.json", _folder(recorder.folder) / _HINT
+    record = _folder(recorder.folder) / f"{action}-{number}.json"
+    hint = _folder(recorder.folder) / _HINT
     is_repeated = record.exists()
     with suppress(OSError):  # A revert must be able to free a full disk.
         if not is_repeated:
@@ -69,7 +70,8 @@ def replaced_in(run_folder: Path, read: Callable[[Path], Any]) -> list[ReplacedD
 
 
 def _as_it_is(recorder: EffectRecorder, action: str, database: dict[str, Any], last_stamp: Any) -> ReplacedDatabase:
-    at, name = time.time_ns(), database["name"]
+    at = time.time_ns()
+    name = database["name"]
     try:
         url = recorder.vault.reveal(database["url"])
         if FOUND in database and not os.path.isabs(name):

@@ -143,7 +143,9 @@ class _Reader:
         self._moments.append(Moment(record.at / 1e9, state, record=record))
 
     def _add_batch(self, batch: Json, at: float) -> None:
-        timeline, earlier, state = self._timeline, self._log_state, batch["head"]
+        timeline = self._timeline
+        earlier = self._log_state
+        state = batch["head"]
         self._log_state, self._at = state, at
         actions: list[str] = []
         checkpoints: list[TimelineCheckpoint] = []
@@ -193,7 +195,8 @@ class _Reader:
         One that was found by comparing snapshots is in the later of them already.
         """
         was_in_flight = effect is not None and effect["ref"] in (earlier.get("effects") or ())
-        if effect and was_in_flight and effect["kind"] == SQLITE and not effect["empty"]:
+        changed_sqlite = effect is not None and effect["kind"] == SQLITE and not effect["empty"]
+        if was_in_flight and changed_sqlite:
             self._moments.append(Moment(self._at, self._log_state, transaction=effect))
 
 

@@ -128,7 +128,8 @@ class Disk:
     def with_assumed(self, entries: dict[str, Entry | None]) -> "Disk":
         """Return another view of the same disk, with more entries assumed."""
         other = copy(self)
-        other.assumed, other._assumed_in = {}, {}
+        other.assumed = {}
+        other._assumed_in = {}
         other.assume(self.assumed | entries)
         return other
 

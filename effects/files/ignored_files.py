@@ -34,7 +34,9 @@ def list_ignored(snapshot: Snapshot, scope: SnapshotScope) -> dict[str, Listed]:
     if all(pattern.startswith("!") for pattern in scope.settings.ignore):  # Those only protect.
         return {}
     due = deque(path for path, _ in snapshot.ignored_in(scope.workspace, MOST_LISTED))
-    listed, budget, mount_points = {}, MOST_LISTED - len(due), mounts.mounted()
+    listed = {}
+    budget = MOST_LISTED - len(due)
+    mount_points = mounts.mounted()
     while due:
         if (path := due.popleft()) in mount_points or path == scope.home:
             continue

@@ -260,7 +260,8 @@ class _Moves:
         }
         if not written or not (lost := self._lost_of(ignored)):
             return
-        names, sizes = LostNames(map(os.path.basename, lost)), {each.size for each in lost.values()}
+        names = LostNames(map(os.path.basename, lost))
+        sizes = {each.size for each in lost.values()}
         contents = {(each.size, each.checksum) for each in lost.values()}
         for path, entry in written.items():
             name = os.path.basename(path)

@@ -104,7 +104,7 @@ class PlanWriter:
                 self._attempt(path)
         self._attempt_in_batches(writes)
 
-        # Deepest first, and first what must make room for a file.
+        # Deepest first, and first what must make way for a file.
         rest = sorted(todo, reverse=True)
         rest.sort(key=lambda path: folders_in_the_way.isdisjoint([path, *ancestors_of(path)]))
         for path in rest:
@@ -133,7 +133,8 @@ class PlanWriter:
         self._commit_batch()
 
     def _commit_batch(self) -> None:
-        batch, self._batch = self._batch, []
+        batch = self._batch
+        self._batch = []
         if batch:
             sync_roots(self._roots)
             # Threads, because a rename mostly waits for the old file's blocks to be freed.
@@ -246,7 +247,8 @@ class PlanWriter:
         return kind_of(self._disk.actual(path))
 
     def _needs_a_new_one(self, path: str, entry: Entry) -> bool:
-        now, plan = self._disk.actual(path), self._plan
+        now = self._disk.actual(path)
+        plan = self._plan
         if entry.kind == FILE and path in self._disk.mount_points and kind_of(now) == FILE:
             plan.in_place.add(path)  # Nothing can be renamed onto it.
         if path in plan.renames or path in plan.in_place or entry.kind == FOLDER == kind_of(now):
@@ -280,10 +282,12 @@ class PlanWriter:
 
     def _stage_link(self, path: str, temporary: str, entry: Entry) -> bool:
         """Stage a hard link. Returns False if a file of its own has to be made."""
-        plan, source = self._plan, self._plan.links[path]
+        plan = self._plan
+        source = self._plan.links[path]
         was_moved = source in plan.writes and plan.writes[source] is None
         if source in self._first_names and not self._is_left(self._first_names[source]):
-            source, was_moved = self._first_names[source], False
+            source = self._first_names[source]
+            was_moved = False
             if source == path:  # It is being staged again.
                 return False
             source = temporary_for(source) if os.path.lexists(temporary_for(source)) else source
@@ -330,7 +334,8 @@ class PlanWriter:
             self._plan.fall_short(path, got, why)
 
     def _overwrite(self, path: str, entry: Entry) -> None:
-        now, status = self._disk.actual(path), self._disk.statuses[path]
+        now = self._disk.actual(path)
+        status = self._disk.statuses[path]
         if (status.st_dev, status.st_ino) in self._overwritten:  # Under another of its names.
             return
         if now and now.ref != entry.ref:

@@ -42,12 +42,14 @@ def mark_restored(owner: BlobOwner, taken_at: str, is_same_machine: bool) -> boo
     effects = effect_log.load_all(recorder.log) if recorder.log.path.exists() else []
     for stored in effects:
         _mark_uncertain(site := Site(recorder.local if stored.found else recorder, stored.key), stored)
-        if not (is_same_machine or stored.empty or stored.irreversible) and is_at_localhost(stored, recorder.vault):
+        is_revertible = not (stored.empty or stored.irreversible)
+        if is_revertible and not is_same_machine and is_at_localhost(stored, recorder.vault):
             restore_markers.note_other_machine(site.folder)
     if not (run := recorder.run):
         return False
     restore_markers.note_from_backup(run.folder)
-    since, continued = when(datetime.fromisoformat(taken_at)), _may_have_continued(run, effects)
+    since = when(datetime.fromisoformat(taken_at))
+    continued = _may_have_continued(run, effects)
     recorder.notice(f"This run was restored from a backup of {since}, and knows of nothing later.")
     if continued:
         gap = AfterBackup(
@@ -61,10 +63,11 @@ def mark_restored(owner: BlobOwner, taken_at: str, is_same_machine: bool) -> boo
 
 
 def _mark_uncertain(site: Site, stored: StoredEffect) -> None:
+    is_safe_to_repeat = stored.empty or stored.irreversible or stored.kind.startswith(_COMPARE_FIRST)
     if stored.kind == "mail":
         if Delivery.read(site).state == "held" and stored.due:
             Delivery("leaving", when(datetime.fromisoformat(stored.due)), restore_markers.IN_DOUBT).write(site)
-    elif stored.due or not (stored.empty or stored.irreversible or stored.kind.startswith(_COMPARE_FIRST)):
+    elif stored.due or not is_safe_to_repeat:
         restore_markers.mark(site.folder)
 
 

@@ -112,7 +112,8 @@ def _plan(workspace: Workspace, blobs: Blobs, orders: list[Revert]) -> Json | No
 def _simulated(
     workspace: Workspace, blobs: Blobs, orders: list[Revert]
 ) -> Iterator[tuple[RevertReport, Reversal | None]]:
-    disk, force = Disk(blobs, workspace.scope), orders[0].force
+    disk = Disk(blobs, workspace.scope)
+    force = orders[0].force
 
     def reverse(changeset: Changeset) -> Reversal:
         sides = (entry for path, change in changeset.changes.items() for entry in (*change, disk.entry(path)))

@@ -53,7 +53,8 @@ def inspect(workspace: Workspace, query: PrecheckQuery, unrecorded: dict[str, St
 
 
 def _matched_paths(workspace: Workspace, query: PrecheckQuery, unrecorded: dict[str, StoredEffect]) -> list[str]:
-    recorder, unmatched = RunRecorder(workspace.run), set(query.paths)
+    recorder = RunRecorder(workspace.run)
+    unmatched = set(query.paths)
     is_running = any(ref is None for _, ref in query.actions)
     with Blobs(workspace.run.home) as blobs:
         for ref in [*(query.candidates or ()), *[None] * is_running]:

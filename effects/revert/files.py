@@ -100,7 +100,8 @@ def apply(
     action = order.action
     if action.effect is None:
         return RevertReport(failed=EffectPart(), problem="What it changed has not been recorded yet."), None
-    effect, summary = Changeset.load(blobs, action.effect.ref), action.effect.summary
+    effect = Changeset.load(blobs, action.effect.ref)
+    summary = action.effect.summary
     if order.redo:
         source = Changeset.load(blobs, action.receipt) if action.receipt else effect
     else:
@@ -136,7 +137,8 @@ def apply(
         problem=some(problems, MOST_NAMED, "; ") or None,
         note=some(describe.notes(reversal.plan, workspace.path), MOST_NAMED, "; ") or None,
     )
-    if is_bare_rename and not (report.taken or report.failed or report.kept):
+    has_no_part = not (report.taken or report.failed or report.kept)
+    if is_bare_rename and has_no_part:
         report.taken = EffectPart()
     elif report.taken and not order.redo and (staying := reversal.plan.staying & taken.changes.keys()):
         reverted = describe.summary(taken.only(taken.changes.keys() - staying), workspace.path)
@@ -160,10 +162,12 @@ def _drop_not_redone(part: EffectPart, redone: Changeset, receipt: Changeset, di
 
     No redo returns that. Returns the note on it.
     """
-    workspace, returned = disk.scope.workspace, set(map(database_of, receipt.changes))
+    workspace = disk.scope.workspace
+    returned = set(map(database_of, receipt.changes))
     unwritten = [path for path in describe.visible_changes(redone)[0] if database_of(path) not in returned]
     gone = sorted(path for path in unwritten if kind_of(redone.changes[path].after) != FOLDER)
-    counted, with_refs = redone.changes.keys() - gone, repository.moved_refs(receipt)
+    counted = redone.changes.keys() - gone
+    with_refs = repository.moved_refs(receipt)
     for git_dir, refs in repository.moved_refs(redone).items():
         if git_dir not in with_refs:
             gone += refs

@@ -97,7 +97,8 @@ def leave_behind(workspace: "Workspace", log: LogTransaction, machine: str) -> N
     from takeback.effects.sql.databases.entries import found_in, label_of
     from takeback.effects.sql.databases.unrecorded import Unrecorded
 
-    state, why = log.state, f"It was found on {machine}, and its snapshots have stayed there."
+    state = log.state
+    why = f"It was found on {machine}, and its snapshots have stayed there."
     for name in sorted(stuck_part := found_in(state)):
         if state.snapshot:  # What it did since the last snapshot is not known.
             lost = Unrecorded(database=name, why=why)

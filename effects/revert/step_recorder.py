@@ -66,7 +66,8 @@ class StepRecorder(EffectRecorder):
         ]
 
     def overview(self, about_to: StoredEffect | None = None) -> StepEffects:
-        effects, delivered = [*self.standing(), *filter(None, [about_to])], self._deliveries()
+        effects = [*self.standing(), *filter(None, [about_to])]
+        delivered = self._deliveries()
         reasons = [each.irreversible for each in effects]
         dues = [due for each in effects if (due := delivered.get(each.key, vars(each))["due"])]
         return StepEffects(

@@ -65,14 +65,17 @@ def supersede(successor: Workspace, state: LogState) -> None:
     stop_counting_elsewhere(successor, state)
     for other in _overlapping_attached(successor, state):
         with other.run.log.transaction() as log:
-            log.state.gate, log.state.snapshot, log.state.label = "closed", None, None
+            log.state.gate = "closed"
+            log.state.snapshot = None
+            log.state.label = None
         other.run.stop_attaching()
 
 
 @contextmanager
 def writing(workspace: Workspace) -> Iterator[RevertWrites]:
     """Hold a workspace for a revert, which says what it has written in what this yields."""
-    state, writes = workspace.run.log.state(), RevertWrites()
+    state = workspace.run.log.state()
+    writes = RevertWrites()
     with workspace.run.lock("revert").held([*workspace.roots(state), *(state.worktrees or ())]):
         stop_counting_elsewhere(workspace, state)
         try:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 ABANDONED_AFTER = 600.0
 """A revert that has made no progress for this long holds no tool back."""
 _CALLS_IN_FLIGHT = 5.0
+_FILE = "moves"
+"""The stored name of the list of reverts and redos."""
 
 
 def announcing(run: StoredRun, order: "Revert", carry_out: Callable[[], "RevertReport"]) -> "RevertReport":
@@ -57,7 +59,7 @@ def since(run: StoredRun, offset: int) -> tuple[list[dict[str, Any]], int]:
     One that was repeated after a crash is there twice.
     """
     data = b""
-    with suppress(FileNotFoundError), (run.folder / "moves").open("rb") as file:
+    with suppress(FileNotFoundError), (run.folder / _FILE).open("rb") as file:
         file.seek(offset)
         data = file.read()
     found = []
@@ -84,4 +86,4 @@ def note_stuck(run: StoredRun, id: str, label: str, problem: str) -> None:
 
 def _write(run: StoredRun, record: dict[str, Any]) -> None:
     with suppress(OSError):  # The revert stands, even if nobody is told.
-        append_to(run.folder / "moves", b"\n" + json.dumps(record).encode())
+        append_to(run.folder / _FILE, b"\n" + json.dumps(record).encode())

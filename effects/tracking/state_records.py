@@ -99,7 +99,8 @@ def fields_for_file_revert(workspace: "Workspace", reversal: "Reversal") -> dict
     """Return the fields of the `StateRecord` for a revert of files."""
     from takeback.effects.files.git.repository import repositories
 
-    found, plan = found_by([reversal]), reversal.plan
+    found = found_by([reversal])
+    plan = reversal.plan
     if repositories(plan.changeset) and (found or plan.writes.keys() - plan.changeset.changes.keys()):
         # Git was used since, and its refs and index may name objects that no snapshot has.
         with suppress(OSError, TakebackError):

@@ -81,7 +81,8 @@ class Workspace:
 
     def _scope_for(self, log_state: LogState) -> SnapshotScope:
         """Return what a snapshot takes in. Tracking a repository adds its objects, however many they are."""
-        spec, roots = self.run.spec, self.roots(log_state)
+        spec = self.run.spec
+        roots = self.roots(log_state)
         stores = {f"{path}/{name}" for path in log_state.tracked for name in ("objects", "lfs")}
         parts = (it for it in spec.git_parts if it not in stores and not any(is_within(it, root) for root in roots[1:]))
         known = mounts.known_to(self.run.folder, self.path)
@@ -122,7 +123,8 @@ class Workspace:
         """Take a snapshot, from which on changes are the run's."""
         with Blobs(self.run.home) as blobs:
             snapshot = self._look_after_gap(log, blobs)
-            log.state.snapshot, log.state.counted_since = snapshot.save(), file_clock_ns()
+            log.state.snapshot = snapshot.save()
+            log.state.counted_since = file_clock_ns()
             ignored_files.note(self.run.folder, log.state.counted_since, snapshot, self.scope)
         database_files.start_counting(log)
         if log.state.databases:
@@ -193,7 +195,8 @@ class Workspace:
         if not (self.watcher and self.watcher.is_watching):
             return
         with Blobs(self.run.home) as blobs:
-            watched_at, watched = time.time_ns(), self._look_after_gap(log, blobs)
+            watched_at = time.time_ns()
+            watched = self._look_after_gap(log, blobs)
             found = capture(blobs, self.scope, self.covered(log.state), progress=self.progress)
             self.journal_missed(log, Changeset.between(blobs, watched.save(), found.snapshot), found, watched_at)
             log.state.baseline = found.snapshot.save()
@@ -203,8 +206,10 @@ class Workspace:
 
         What has changed since the run left the files is the person's, unless it is older than that.
         """
-        baseline, found = log.state.baseline, self._capture(blobs, log.state)
-        if self._left_at_ns and baseline and self.watcher and self.watcher.is_watching:
+        baseline = log.state.baseline
+        found = self._capture(blobs, log.state)
+        is_watched = self.watcher and self.watcher.is_watching
+        if self._left_at_ns and baseline and is_watched:
             self.journal_missed(log, Changeset.between(blobs, baseline, found.snapshot), found, self._left_at_ns)
         return found.snapshot
 
@@ -328,7 +333,8 @@ class Workspace:
                 earlier = Snapshot.load(blobs, log_state.snapshot)
                 log_state.snapshot = Snapshot(blobs, {**found.snapshot.roots, **earlier.roots}).save()
                 blobs.commit()
-        log_state.tracked, self.scope = [*log_state.tracked, *new], scope
+        log_state.tracked = [*log_state.tracked, *new]
+        self.scope = scope
         log_state.followed = [path for path in log_state.followed or () if path not in paths] or None
         if new and self.is_conversation(log_state):
             conversation.forget_snapshots(log_state)
@@ -448,7 +454,8 @@ class Workspace:
         return changeset
 
     def _call_facts(self, log_state: LogState, since_ns: int) -> CallFacts:
-        calls, spec = HookState.of(log_state).calls, self.run.spec
+        calls = HookState.of(log_state).calls
+        spec = self.run.spec
         command = " ".join(spec.command) or (log_state.label if spec.job else None) or ""
         return CallFacts(
             since_ns,

@@ -20,7 +20,8 @@ _HEADER = struct.Struct("<8xII")
 
 def outdate_bytecode(plan: FilePlan) -> None:
     """Give each source that is written a second for which no bytecode of its size is cached."""
-    now, cached_in = time.time_ns(), cache(_cached_in)
+    now = time.time_ns()
+    cached_in = cache(_cached_in)
     for path, entry in plan.writes.items():
         if not (entry and entry.kind == FILE and path.endswith(".py")):
             continue

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from takeback.effects.files.builds.project_files import ProjectFiles
-from takeback.effects.files.git import index as git_index
+from takeback.effects.files.git import index
 from takeback.effects.files.paths import ancestors_of, parent_of
 
 if TYPE_CHECKING:
@@ -57,8 +57,8 @@ class _WorkTree:
         """The tracked paths, or None if the index does not list them all, as a split or a sparse one does not."""
         path = f"{self._git_dir}/index"
         try:
-            return frozenset().union(*(_paths_in(index, self._top) for index in self._files.versions(path)))
-        except git_index.UnreadableIndex:
+            return frozenset().union(*(_paths_in(data, self._top) for data in self._files.versions(path)))
+        except index.UnreadableIndex:
             return None
 
     def ignores(self, path: str) -> bool:
@@ -90,6 +90,6 @@ class _WorkTree:
 
 
 @lru_cache(2)
-def _paths_in(index: bytes, top: str) -> frozenset[str]:
+def _paths_in(data: bytes, top: str) -> frozenset[str]:
     """Return the paths in an index. It is cached, since a long revert asks about the same one for each action."""
-    return frozenset(f"{top}/{os.fsdecode(name)}" for name in git_index.parse(index)[0])
+    return frozenset(f"{top}/{os.fsdecode(name)}" for name in index.parse(data)[0])

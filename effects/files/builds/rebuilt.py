@@ -25,7 +25,9 @@ class ChangedBuilds:
 
     def __init__(self, changeset: Changeset, disk: Disk, ambiguous: Collection[str]) -> None:
         """Group the outputs. An `ambiguous` change may be a person's, and so counts as their own build."""
-        self.changeset, self._disk, self._ambiguous = changeset, disk, ambiguous
+        self.changeset = changeset
+        self._disk = disk
+        self._ambiguous = ambiguous
         roots: Collection[str] = ()
         with suppress(Damaged):
             roots = changeset.before.roots
@@ -82,7 +84,8 @@ class ChangedBuilds:
 
     def _differs(self, path: str) -> bool:
         with suppress(Damaged):
-            now, sides = self._disk.entry(path), self.changeset.sides(path)
+            now = self._disk.entry(path)
+            sides = self.changeset.sides(path)
             return now not in sides and not (kind_of(now) == FOLDER and FOLDER in map(kind_of, sides))
         return False
 
@@ -184,5 +187,6 @@ def is_left_out(disk: Disk, path: str) -> bool:
     while path != scope.workspace:
         if scope.leaves_out(os.fsencode(path), is_folder):
             return True
-        path, is_folder = parent_of(path), True
+        path = parent_of(path)
+        is_folder = True
     return False

@@ -51,7 +51,8 @@ def with_keys_of(source: bytes, keys: Collection[Key], text: bytes) -> bytes:
     """Return `text`, with these keys as `source` has them."""
     lines, theirs = _lines(text), _lines(source)
     for key in dict.fromkeys(key for key, _ in theirs + lines if key in keys):
-        section, returning = key[0], [line for line in theirs if line[0] == key]
+        section = key[0]
+        returning = [line for line in theirs if line[0] == key]
         places = [at for at, (each, _) in enumerate(lines) if each == key]
         ends = [at + 1 for at, (each, _) in enumerate(lines) if each[0] == section]
         if returning and not ends:
@@ -77,7 +78,8 @@ def _lines(text: bytes) -> list[tuple[Key, bytes]]:
     for line in filter(None, _LINE.findall(text)):
         line = line.removesuffix(b"\n") + b"\n"
         if header := _HEADER.match(line):
-            section, line = (header[1].lower(), header[2] or b""), line[header.end() :]
+            section = (header[1].lower(), header[2] or b"")
+            line = line[header.end() :]
             found.append(((section, b""), header[0] + b"\n"))
             if not line.strip():
                 continue

@@ -20,7 +20,8 @@ class History:
 
     @cached_property
     def is_stored(self) -> bool:
-        before, folder = self._plan.changeset.before, f"{self._common_dir}/objects"
+        before = self._plan.changeset.before
+        folder = f"{self._common_dir}/objects"
         if before.get(folder) is None:
             return False
         return not why_unprotected(before.get(folder), *before.children(before.get(f"{folder}/pack")).values())
@@ -42,7 +43,8 @@ class History:
         is_partial_clone = bool(glob.glob("*.promisor", root_dir=f"{self._common_dir}/objects/pack"))
         try:
             with self.objects() as objects:
-                lost, known = objects.missing(tips), set(filter(is_id, sound))
+                lost = objects.missing(tips)
+                known = set(filter(is_id, sound))
                 known -= objects.missing(known)
                 if not is_partial_clone and not objects.are_whole(rest := tips - lost, known):
                     lost |= {tip for tip in rest if not objects.are_whole([tip], known)}

@@ -81,7 +81,8 @@ def _entries(data: bytes, hash_size: int) -> Index:
     for _ in range(count):
         (flags,) = struct.unpack_from(">H", data, offset + _STAT_SIZE + hash_size)
         start, offset = offset, offset + _STAT_SIZE + hash_size + (4 if flags & _EXTENDED else 2)
-        fixed, shared = data[start:offset], b""
+        fixed = data[start:offset]
+        shared = b""
         if version == 4:
             dropped, offset = _varint(data, offset)
             shared = name[: len(name) - dropped]
@@ -122,7 +123,8 @@ def objects_in(index: Index) -> dict[bytes, bytes]:
 def take_back(before: Index, after: Index, now: Index, force: bool) -> tuple[Index, list[bytes]]:
     """Return `now` without the change from `before` to `after`, and the paths that have been staged again since."""
     was, became, is_now = staged(before), staged(after), staged(now)
-    result, conflicts = dict(now), []
+    result = dict(now)
+    conflicts = []
     for path in sorted(was.keys() | became.keys()):
         if was.get(path) in (became.get(path), is_now.get(path)):
             continue

@@ -32,7 +32,8 @@ def outer_repositories(git_dirs: set[str], workspace: str) -> list[str]:
 
 def parts_left_out(repositories: list[str], own: set[str], workspace: str) -> list[str]:
     """Return what snapshots skip: large stores of objects, and other folders' submodules and checkouts."""
-    left_out, budget = [], _Budget()
+    left_out = []
+    budget = _Budget()
     waiting = list(repositories)
     for git_dir in waiting:
         left_out += [store for store in (f"{git_dir}/objects", f"{git_dir}/lfs") if not budget.takes(store)]

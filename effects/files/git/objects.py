@@ -177,7 +177,8 @@ def _copy_lost(changeset: Changeset, prefix: str, into: Path) -> None:
     stored |= {path: entry for path, sides in changeset.changes.items() if (entry := sides.before or sides.after)}
     for path, entry in stored.items():
         name = path.removeprefix(prefix)
-        if _OBJECT_FILE.fullmatch(name) and entry.kind == FILE and entry.size <= budget and not os.path.lexists(path):
+        is_object = _OBJECT_FILE.fullmatch(name) and entry.kind == FILE
+        if is_object and entry.size <= budget and not os.path.lexists(path):
             budget -= entry.size
             (into / name).parent.mkdir(exist_ok=True)
             with suppress(Damaged), (into / name).open("wb") as file:

@@ -174,7 +174,8 @@ class _SharedRepository:
     def _divide_ref(self, ref: str) -> None:
         amendment, common_dir = self._amendment, self._common_dir
         old, new = amendment.values(common_dir, ref)
-        path, log = f"{common_dir}/{ref}", f"{common_dir}/logs/{ref}"
+        path = f"{common_dir}/{ref}"
+        log = f"{common_dir}/logs/{ref}"
         lines = added_lines(amendment.blobs, amendment.original.sides(log))
         if old == new and not lines and f"{path}.lock" not in amendment.changes:
             return
@@ -214,7 +215,8 @@ class _SharedRepository:
             return Whose.OWN if fetchers[0] in self._own else Whose.OTHERS
         whose = self._made_in(self._standing_at(ref, new, lines), self._if_untied)
         # Any worktree can name the run's branch or commit as a start, or move a ref to where it stands itself.
-        if whose is Whose.OWN and self._busy and (self._commands.are_known or old):
+        may_be_anothers = self._busy and (self._commands.are_known or old)
+        if whose is Whose.OWN and may_be_anothers:
             return Whose.UNKNOWN
         return Whose.UNKNOWN if whose is Whose.OTHERS and old else whose
 
@@ -269,7 +271,8 @@ class _SharedRepository:
         return id
 
     def _divide_stash(self) -> None:
-        amendment, log = self._amendment, f"{self._common_dir}/{STASH_LOG}"
+        amendment = self._amendment
+        log = f"{self._common_dir}/{STASH_LOG}"
         before, after = (lines_of(amendment.blobs, side) for side in amendment.original.sides(log))
         made = {
             entry: self._made_in(self._on_branch_of(entry, made=True), self._if_untied)
@@ -311,7 +314,8 @@ class _SharedRepository:
 
         A branch's section is of whoever has the branch: `git push -u` and `git switch` write it.
         """
-        amendment, path = self._amendment, f"{self._common_dir}/config"
+        amendment = self._amendment
+        path = f"{self._common_dir}/config"
         texts = [amendment.text(side, config.LARGEST) for side in amendment.original.sides(path)]
         if not all(texts):
             return []
@@ -344,7 +348,8 @@ class _SharedRepository:
         amendment, common_dir = self._amendment, self._common_dir
         amendment.doubtful |= {f"{common_dir}/{name}" for name in names if name.startswith(("hooks/", "reftable/"))}
         for name in names:
-            top, path = name.partition("/")[0], f"{common_dir}/{name}"
+            top = name.partition("/")[0]
+            path = f"{common_dir}/{name}"
             # No revert deletes an object, so those that are new need no owner.
             if top in _STORAGE and top not in (PACKED, "shallow") and amendment.original.sides(path).before is None:
                 amendment.drop(path)

@@ -17,7 +17,8 @@ _MERGING = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "SQU
 
 def divide_checkout(amendment: Amendment, checkout: Checkout, workspace: str) -> list[str]:
     """Keep out of the action what a person or another run did in another folder, with the same HEAD and index."""
-    git_dir, common_dir = checkout.git_dir, common_dir_of(checkout.git_dir)
+    git_dir = checkout.git_dir
+    common_dir = common_dir_of(checkout.git_dir)
     if not any(path.endswith("/.git") and is_within(path, workspace) for path in amendment.changes):
         for module in repositories(amendment.original):
             if is_within(module, f"{git_dir}/modules") and amendment.original.sides(f"{module}/HEAD").before is None:
@@ -41,7 +42,8 @@ def _divide_index(amendment: Amendment, checkout: Checkout) -> list[str]:
 
     What was committed or unstaged there returns.
     """
-    path, common_dir = f"{checkout.git_dir}/index", common_dir_of(checkout.git_dir)
+    path = f"{checkout.git_dir}/index"
+    common_dir = common_dir_of(checkout.git_dir)
     if path not in amendment.changes:
         return []
     (before, _), (after, algorithm) = (index.load(amendment.blobs, side) for side in amendment.changes[path])

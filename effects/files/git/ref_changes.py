@@ -89,7 +89,8 @@ class RefMove:
 
 def ref_moves(changeset: Changeset) -> list[RefMove]:
     """List the refs that move from `before` to `after`: for an effect what the action did, for a receipt the revert."""
-    moves, changeset = [], as_loose(changeset)
+    moves = []
+    changeset = as_loose(changeset)
     for git_dir, names in sorted(repositories(changeset).items()):
         with suppress(Damaged, TooLarge):
             moves += _Moves(changeset, git_dir).among(names)
@@ -98,7 +99,8 @@ def ref_moves(changeset: Changeset) -> list[RefMove]:
 
 def git_lines(changeset: Changeset, workspace: str) -> list[str]:
     """Return a line for each ref that moves, and for what else changes in git's state."""
-    lines, changeset = [], as_loose(changeset)
+    lines = []
+    changeset = as_loose(changeset)
     for git_dir, names in sorted(repositories(changeset).items()):
         try:
             texts = [move.description for move in _Moves(changeset, git_dir).among(names)]
@@ -125,7 +127,9 @@ def _besides_refs(changeset: Changeset, git_dir: str, names: list[str]) -> list[
 
 class _Moves:
     def __init__(self, changeset: Changeset, git_dir: str) -> None:
-        self._changeset, self._git_dir, self._common_dir = changeset, git_dir, common_dir_of(git_dir)
+        self._changeset = changeset
+        self._git_dir = git_dir
+        self._common_dir = common_dir_of(git_dir)
         self._reader = RefReader(changeset.blobs)
 
     def among(self, names: list[str]) -> list[RefMove]:

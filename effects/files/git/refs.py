@@ -183,13 +183,15 @@ class _Refs:
         return clashes
 
     def _is_needed_by_worktree(self, ref: str) -> bool:
-        plan, pointer = self._plan, b"ref: " + os.fsencode(ref)
+        plan = self._plan
+        pointer = b"ref: " + os.fsencode(ref)
         staying = (head for head in heads_of(plan, self._git_dir)[1:] if head in plan.problems)
         return any(self._value("", plan.outcome(head), None) == pointer for head in staying)
 
     def _checked_out_since(self, ref: str) -> bool:
         """Whether a worktree has checked a branch out since. Moving it would pull it from under that one's files."""
-        plan, pointer = self._plan, b"ref: " + os.fsencode(ref)
+        plan = self._plan
+        pointer = b"ref: " + os.fsencode(ref)
         for head in heads_of(plan, self._git_dir) if ref.startswith("refs/heads/") else ():
             before = plan.changeset.sides(head).before
             if self._value("", plan.outcome(head), None) == pointer != self._value("", before, None):
@@ -197,7 +199,8 @@ class _Refs:
         return False
 
     def _correct(self, ref: str, value: bytes | None) -> None:
-        plan, path = self._plan, self._path(ref)
+        plan = self._plan
+        path = self._path(ref)
         packed = plan.outcome(self._packed_path)
         if self._value(ref, plan.outcome(path), packed) == value:
             return

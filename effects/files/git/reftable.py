@@ -29,7 +29,8 @@ class ReftableStack:
     """The tables of one git folder at one moment."""
 
     def __init__(self, blobs: Blobs, git_dir: str, look: Look) -> None:
-        self._blobs, self.folder = blobs, f"{git_dir}/reftable"
+        self._blobs = blobs
+        self.folder = f"{git_dir}/reftable"
         listed = self._bytes(look(list_of(git_dir))).decode(errors="replace").split()
         if any("/" in name or "\0" in name for name in listed):
             raise GitFailed("the list of its tables is damaged")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
-from takeback.effects.files.git import config as git_config
+from takeback.effects.files.git import config
 from takeback.effects.files.git.history import History
 from takeback.effects.files.git.objects import GitFailed, is_id
 from takeback.effects.files.git.reflogs import added_lines
@@ -54,8 +54,8 @@ class Remotes:
         before, after = map(self._in, self._plan.changeset.sides(f"{self._git_dir}/config"))
         return {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
 
-    def _in(self, config: Entry | None) -> dict[bytes, bytes]:
-        return git_config.remotes(_text(self._plan, config))
+    def _in(self, entry: Entry | None) -> dict[bytes, bytes]:
+        return config.remotes(_text(self._plan, entry))
 
 
 def _is_of(ref: str, remotes: Iterable[bytes]) -> bool:
@@ -63,7 +63,7 @@ def _is_of(ref: str, remotes: Iterable[bytes]) -> bool:
 
 
 def _text(plan: FilePlan, entry: Entry | None) -> bytes:
-    return (plan.read(entry) or b"") if entry and entry.size <= git_config.LARGEST else b""
+    return (plan.read(entry) or b"") if entry and entry.size <= config.LARGEST else b""
 
 
 def plan_shallow(plan: FilePlan, git_dir: str, history: History) -> None:
@@ -72,7 +72,8 @@ def plan_shallow(plan: FilePlan, git_dir: str, history: History) -> None:
     What was fetched stays, so git must still be told where a history that was fetched in part ends.
     """
     path = f"{git_dir}/shallow"
-    before, now = plan.changeset.sides(path).before, plan.disk.entry(path)
+    before = plan.changeset.sides(path).before
+    now = plan.disk.entry(path)
     was = set(_text(plan, before).split())
     ends = set(filter(is_id, _text(plan, now).split())) - was
     try:

@@ -19,7 +19,8 @@ def only_in(these: list[ReflogLine], those: list[ReflogLine]) -> list[ReflogLine
 
 def plan_stash(plan: FilePlan, git_dir: str, history: History, values: list[bytes | None]) -> tuple[bytes | None, str]:
     """Plan its log, given what its ref was, became and is. Returns what that is to be, and why any entry stays."""
-    path, blobs = f"{git_dir}/{STASH_LOG}", plan.disk.blobs
+    path = f"{git_dir}/{STASH_LOG}"
+    blobs = plan.disk.blobs
     logs = [*plan.changeset.sides(path), plan.disk.entry(path)]
     if not all(map(is_readable, logs)):
         return values[2], "its log cannot be read"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from takeback.contract.text import some
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.files.git import index as git_index
+from takeback.effects.files.git import index
 from takeback.effects.files.git.history import History
 from takeback.effects.files.git.objects import GitFailed, GitObjects, id_of_file, is_id
 from takeback.effects.files.git.reflogs import STASH_LOG, ReflogLine, added_lines, lines_of
@@ -27,7 +27,8 @@ class Checkout:
     @classmethod
     def around(cls, workspace: str, changeset: Changeset) -> "Checkout | None":
         """Return the checkout around a workspace, or None if the snapshots hold all of its files."""
-        top, roots = nearest_checkout(workspace), tuple(changeset.after.roots)
+        top = nearest_checkout(workspace)
+        roots = tuple(changeset.after.roots)
         if top is None or any(is_within(top, root) for root in roots):
             return None
         return cls(top, git_dir_at(f"{top}/.git"), roots)
@@ -93,7 +94,7 @@ def name_rewritten_outside(plan: FilePlan, common_dir: str, history: History) ->
         return
     try:
         left = _shown_by_index(changeset, checkout, history, has_moved) | _shown_by_stash(changeset, checkout, history)
-    except git_index.UnreadableIndex:
+    except index.UnreadableIndex:
         if has_moved:
             plan.problems[path] = "git may have rewritten files outside the workspace, which stay as they are"
         return
@@ -107,9 +108,10 @@ def _is_reset(line: ReflogLine) -> bool:
 
 
 def _shown_by_index(changeset: Changeset, checkout: Checkout, history: History, has_moved: bool) -> set[bytes]:
-    path, lines = f"{checkout.git_dir}/index", checkout.moves_of_head(changeset)
-    before, after = (git_index.load(changeset.blobs, side)[0] for side in changeset.sides(path))
-    was, became = git_index.staged(before), git_index.staged(after)
+    path = f"{checkout.git_dir}/index"
+    lines = checkout.moves_of_head(changeset)
+    before, after = (index.load(changeset.blobs, side)[0] for side in changeset.sides(path))
+    was, became = index.staged(before), index.staged(after)
     resets = [(line.seconds - _SECONDS_TO_RESET) * 10**9 for line in lines if _is_reset(line)]
     since = changeset.began_ns or next(iter(resets), None)
     written = {name for name in after if since and after[name][0].mtime >= since}
@@ -125,9 +127,9 @@ def _shown_by_index(changeset: Changeset, checkout: Checkout, history: History, 
     return {name for name in names if checkout.is_outside(name) and _is_as_in(after, name, checkout.path_of(name))}
 
 
-def _index_at_start(changeset: Changeset, checkout: Checkout) -> git_index.Index:
+def _index_at_start(changeset: Changeset, checkout: Checkout) -> index.Index:
     """Return the index before the action, with the times of its files, which an amended one has lost."""
-    return git_index.load(changeset.blobs, changeset.before.get(f"{checkout.git_dir}/index"))[0]
+    return index.load(changeset.blobs, changeset.before.get(f"{checkout.git_dir}/index"))[0]
 
 
 def _shown_by_stash(changeset: Changeset, checkout: Checkout, history: History) -> set[bytes]:
@@ -137,17 +139,20 @@ def _shown_by_stash(changeset: Changeset, checkout: Checkout, history: History) 
     if not entries or not changeset.began_ns:
         return set()
     before = _index_at_start(changeset, checkout)
-    after = git_index.load(changeset.blobs, changeset.sides(f"{checkout.git_dir}/index").after)[0]
+    after = index.load(changeset.blobs, changeset.sides(f"{checkout.git_dir}/index").after)[0]
     touched = {name for name, stages in after.items() if stages != before.get(name) and checkout.is_outside(name)}
     left = set()
     with suppress(GitFailed, ValueError), history.objects() as objects:
         for entry in [it for it in entries if touched or it not in remaining][-_MOST_STASHES:]:
             base, _, *untracked = objects.parents(entry)
-            names, stashed = objects.paths_between(base, entry), objects.files_in(entry)
+            names = objects.paths_between(base, entry)
+            stashed = objects.files_in(entry)
             for files in map(objects.files_in, untracked):
-                names, stashed = names | files.keys(), stashed | files
+                names = names | files.keys()
+                stashed = stashed | files
             for name in filter(checkout.is_outside, names):
-                path, is_dropped = checkout.path_of(name), entry not in remaining
+                path = checkout.path_of(name)
+                is_dropped = entry not in remaining
                 now = id_of_file(path, len(entry))
                 if now == (before[name][0].id if name in before else None):
                     continue
@@ -164,13 +169,13 @@ def _is_written_since(path: str, moment_ns: int) -> bool:
     return True
 
 
-def _is_as_in(index: git_index.Index, name: bytes, path: str) -> bool:
+def _is_as_in(entries: index.Index, name: bytes, path: str) -> bool:
     try:
         mtime = os.lstat(path).st_mtime_ns
     except (OSError, ValueError):
-        return name not in index
+        return name not in entries
     # A file in conflict has no time in the index. Git may be built to keep whole seconds.
-    return name in index and (len(index[name]) > 1 or index[name][0].mtime in (mtime, mtime - mtime % 10**9))
+    return name in entries and (len(entries[name]) > 1 or entries[name][0].mtime in (mtime, mtime - mtime % 10**9))
 
 
 def _named(checkout: Checkout, names: set[bytes]) -> str:

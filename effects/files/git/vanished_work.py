@@ -55,7 +55,8 @@ def _stashes(
 
 
 def _new_objects(amendment: Amendment, common_dir: str, since_ns: int) -> set[bytes]:
-    store, changeset = f"{common_dir}/objects", amendment.original
+    store = f"{common_dir}/objects"
+    changeset = amendment.original
     paths = [path for path, (before, _) in changeset.changes.items() if not before and path.startswith(f"{store}/")]
     if changeset.after.get(store) is None:  # It is too large for the snapshots.
         for folder in (f"{store}/{number:02x}" for number in range(256)):

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from takeback.effects.files.git import config as git_config
+from takeback.effects.files.git import config
 from takeback.effects.files.git.amendment import Amendment
 from takeback.effects.files.git.objects import is_id
 from takeback.effects.files.git.reflogs import LARGEST_LOG, ReflogLine, added_lines
@@ -53,8 +53,8 @@ class Worktree:
         if self.git_dir != self.common_dir:
             return False
         configs = (self._sides(name).after for name in ("config", "config.worktree"))
-        text = b"\n".join(self.amendment.text(config, git_config.LARGEST) for config in configs)
-        return git_config.values(text).get(((b"core", b""), b"bare"), [])[-1:] == [b"true"]
+        text = b"\n".join(self.amendment.text(entry, config.LARGEST) for entry in configs)
+        return config.values(text).get(((b"core", b""), b"bare"), [])[-1:] == [b"true"]
 
     @cached_property
     def moves(self) -> list[ReflogLine]:
@@ -161,7 +161,8 @@ def worktrees_of(
     The one that it works in comes first. `foreign` has the git folders of any that it covers and does not own.
     """
     changeset = amendment.original
-    main, linked = Worktree(amendment, common_dir, common_dir), linked_worktrees(amendment, common_dir)
+    main = Worktree(amendment, common_dir, common_dir)
+    linked = linked_worktrees(amendment, common_dir)
     if not linked:
         return [main], []
     top = nearest_checkout(workspace)

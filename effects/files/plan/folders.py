@@ -47,7 +47,8 @@ def _need_empty(plan: FilePlan, folder: str, holds_a_problem: bool) -> None:
         caches = [child for child in staying if _is_cache(plan, child)]
         staying = [child for child in staying if child not in caches]
         must_go = plan.writes[folder] is not None
-        if staying and must_go and plan.force and not holds_a_problem:
+        may_clear = must_go and plan.force and not holds_a_problem
+        if staying and may_clear:
             _clear(plan, staying)
             staying = []
     except OSError as error:

@@ -76,7 +76,8 @@ def _write_back_shared(plan: FilePlan, earlier: _Names, later: _Names) -> None:
             continue
         if before.links <= len(earlier.of(before, path)) or after.links <= len(later.of(after, path)):
             continue
-        entry, now = plan.outcome(path), plan.disk.entry(path)
+        entry = plan.outcome(path)
+        now = plan.disk.entry(path)
         if now and _is_one_file(now, after):
             names = plan.disk.names_of(path, plan.changeset.before.roots)
             if path not in plan.writes:

@@ -21,7 +21,8 @@ def plan_unseen_folders(plan: FilePlan, paths: set[str]) -> set[str]:
 
 
 def _plan_whole(plan: FilePlan, top: str) -> None:
-    disk, wanted = plan.disk, dict(plan.changeset.before.walk(top))
+    disk = plan.disk
+    wanted = dict(plan.changeset.before.walk(top))
     present = [top]
     for path in present:
         present += [

@@ -17,7 +17,8 @@ MOVED_IN = "it seems to come from a place that is not protected, and may be the 
 
 def plan_unstored(plan: FilePlan) -> set[str]:
     """Plan the unprotected paths in a changeset, and return those that it has dealt with."""
-    changes, dealt_with = plan.changeset.changes, set()
+    changes = plan.changeset.changes
+    dealt_with = set()
     unprotected = {path: change for path, change in changes.items() if UNPROTECTED in map(kind_of, change)}
     arrived = {after.inode: path for path, (_, after) in unprotected.items() if after and after.kind == UNPROTECTED}
     has_lost_some = False
@@ -31,7 +32,9 @@ def plan_unstored(plan: FilePlan) -> set[str]:
         elif place and place != path and _can_move_back(plan, path, place, before):
             dealt_with |= {path, place}
             plan.disk.take_as(place, changes[place].after or before)
-            plan.writes[path], plan.writes[place], plan.renames[path] = before, None, place
+            plan.writes[path] = before
+            plan.writes[place] = None
+            plan.renames[path] = place
         else:
             has_lost_some = True
     for path, (before, after) in unprotected.items():
@@ -43,7 +46,7 @@ def plan_unstored(plan: FilePlan) -> set[str]:
                 plan.leave(path, "it is ignored, and could not be moved back")
         elif kind_of(before) in (None, FILE) and _is_untouched(plan, path, after):
             if kind_of(plan.disk.entry(path)) == FILE:
-                dealt_with.add(path)  # There is room for a copy by now.
+                dealt_with.add(path)  # There is space for a copy by now.
                 plan.write(path, before)
             elif not has_lost_some and path not in plan.changeset.moved_from and _fills_the_disk(plan, path):
                 dealt_with.add(path)
@@ -99,7 +102,8 @@ def keep_only_copies(plan: FilePlan) -> None:
 
 
 def _is_the_one_moved(plan: FilePlan, path: str) -> bool:
-    now, after = plan.disk.entry(path), plan.changeset.sides(path).after
+    now = plan.disk.entry(path)
+    after = plan.changeset.sides(path).after
     return now is not None and after is not None and now.inode == after.inode
 
 
@@ -142,9 +146,11 @@ def name_altered(plan: FilePlan) -> None:
 
     Such a move is stuck as a whole, so that it is still right after a redo.
     """
-    changeset, problems = plan.changeset, {}
+    changeset = plan.changeset
+    problems = {}
     for path in changeset.altered.keys() & changeset.changes.keys():
-        moved, outcome = changeset.changes[path].before, plan.outcome(path)
+        moved = changeset.changes[path].before
+        outcome = plan.outcome(path)
         if outcome and moved and (outcome == moved or moved.kind in (FOLDER, UNPROTECTED)):
             problems[path] = f"it is back, but {changeset.altered[path]} meanwhile, and no original is stored"
     if problems:

@@ -153,7 +153,8 @@ class DatabaseTracker:
         """
         changes: list[DatabaseChange] = []
         for database in databases or ():
-            earlier, outage = dict(database), _outage_of(database)
+            earlier = dict(database)
+            outage = _outage_of(database)
             if outage and doubtful:
                 outage.shared = True
             try:
@@ -177,7 +178,9 @@ class DatabaseTracker:
 
         Where they are not known, an effect stands for them, so that no rollback claims that the database is back.
         """
-        before, after, url = earlier["snapshot"], database["snapshot"], self.url_of(database)
+        before = earlier["snapshot"]
+        after = database["snapshot"]
+        url = self.url_of(database)
         if before == after or not (counted or outage):
             return []
         engine = engine_of(url)
@@ -206,7 +209,8 @@ class DatabaseTracker:
         self, earlier: DatabaseEntry, database: DatabaseEntry, effect: "Effect | None"
     ) -> list[DatabaseChange]:
         """Return the changes in a found database that are not a tracked connection's actions already."""
-        name, is_mixed = database["name"], False
+        name = database["name"]
+        is_mixed = False
         if effect:
             engine = engine_of(self.url_of(database))
             effect, is_mixed = engine.without_journaled(self._recorder.local, earlier, database, effect)

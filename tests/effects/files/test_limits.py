@@ -56,7 +56,7 @@ def test_hunks_are_written_as_difflib_writes_them(old, new):
 def test_an_index_that_unpacks_to_gigabytes_is_not_read():
     code = """
         import struct
-        from takeback.effects import git_index
+        from takeback.effects.files.git import index as git_index
 
         def index(entries):
             body = b"".join(bytes(60) + struct.pack(">H", 0xFFF) + entry + b"\\0" for entry in entries)
@@ -65,7 +65,7 @@ def test_an_index_that_unpacks_to_gigabytes_is_not_read():
         for entries in ([b"\\0" + b"a" * 5000] + [b"\\0a"] * 100_000, [b"\\xff" * 2_000_000]):
             try:
                 git_index.parse(index(entries))
-            except git_index.Unreadable:
+            except git_index.UnreadableIndex:
                 report("unreadable")
         deep, _ = git_index.parse(index([b"\\0" + b"a/" * 500_000 + b"b"]))
         report(git_index.take_back({}, deep, {**deep, b"a/a": []}, False)[1])

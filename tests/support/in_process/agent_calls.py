@@ -15,7 +15,7 @@ from takeback.store.snapshots.capture import no_progress
 
 def project_tracking(folder, below=""):
     (workspace := folder / "workspace" / below).mkdir(parents=True, exist_ok=True)
-    return tracking.Tracking(Home(folder / "home"), str(workspace))
+    return tracking.ProjectTracking(Home(folder / "home"), str(workspace))
 
 
 def track(folder, *targets, below=""):

@@ -68,9 +68,9 @@ class EffectRun:
         return [problem for each in reverted if (problem := self.move(each, redo=True, force=force))]
 
     def preview(self, force=False):
-        with PreviewState() as rehearsal:
+        with PreviewState() as preview:
             return [
-                reverter.preview_effect(self.recorder, each, 0, False, force, rehearsal)
+                reverter.preview_effect(self.recorder, each, 0, False, force, preview)
                 for each in reversed(self.effects)
             ]
 

@@ -47,8 +47,8 @@ class JournaledRun:
         """As a long revert does it: as many actions with one write as can be."""
         todo, results = [action for action in reversed(self.actions) if action.effect], []
         while todo:
-            folded = batch.carry_out(self.workspace, [Revert(action=action, **how) for action in todo]).results
-            results += [self._account_for(todo.pop(0), moved) for moved in folded] or [self.move(todo.pop(0), **how)]
+            batched = batch.carry_out(self.workspace, [Revert(action=action, **how) for action in todo]).results
+            results += [self._account_for(todo.pop(0), moved) for moved in batched] or [self.move(todo.pop(0), **how)]
         return results
 
     def _account_for(self, action, moved):

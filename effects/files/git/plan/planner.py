@@ -34,7 +34,8 @@ def plan_repositories(plan: FilePlan) -> set[str]:
 
 
 def _plan_repositories(plan: FilePlan) -> None:
-    changed, changes = repositories(plan.changeset), plan.changeset.changes
+    changed = repositories(plan.changeset)
+    changes = plan.changeset.changes
     made = {
         git_dir
         for git_dir, names in changed.items()
@@ -116,7 +117,8 @@ def _keep_off_taken_branch(plan: FilePlan, head: str, common_dir: str) -> None:
     if not wanted or wanted.size > LARGEST_POINTER or not (plan.read(wanted) or b"").startswith(b"ref:"):
         return
     for other in set(heads_of(plan, common_dir)) - {head}:
-        before, now = plan.changeset.sides(other).before, plan.outcome(other)
+        before = plan.changeset.sides(other).before
+        now = plan.outcome(other)
         if now and now.ref == wanted.ref != (before and before.ref):
             plan.leave(head, "its branch has been checked out in another worktree since")
 

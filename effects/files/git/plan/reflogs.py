@@ -34,8 +34,10 @@ class _Logs:
         self._reader = RefReader(plan.disk.blobs)
 
     def plan(self, ref: str) -> None:
-        plan, path = self._plan, f"{self._git_dir}/logs/{ref}"
-        sides, now = plan.changeset.sides(path), plan.disk.entry(path)
+        plan = self._plan
+        path = f"{self._git_dir}/logs/{ref}"
+        sides = plan.changeset.sides(path)
+        now = plan.disk.entry(path)
         if path in plan.problems:
             return
         old, new = self._value(ref, planned=False), self._value(ref, planned=True)
@@ -86,7 +88,7 @@ class _Logs:
         return self._in(self._git_dir, ref, planned)
 
     def _commit(self, value: bytes | None, planned: bool) -> bytes | None:
-        if value and value.startswith(b"ref: refs/") and b".." not in value and b"\0" not in value:
+        if value and _is_symbolic(value):
             value = self._in(common_dir_of(self._git_dir), os.fsdecode(value[5:]), planned)
         return value if is_id(value) else None
 
@@ -94,6 +96,11 @@ class _Logs:
         look = self._plan.outcome if planned else self._plan.disk.entry
         loose: Entry | None = look(f"{git_dir}/{ref}")
         return self._reader.value(ref, loose, look(f"{git_dir}/{PACKED}"))
+
+
+def _is_symbolic(value: bytes) -> bool:
+    """Whether it names another ref, by a name that stays inside the repository."""
+    return value.startswith(b"ref: refs/") and b".." not in value and b"\0" not in value
 
 
 def _ids_in(lines: list[ReflogLine]) -> set[bytes]:

@@ -74,7 +74,8 @@ def _outcome(view: FilePlan, git_dir: str, now: Files) -> Files:
     """Return every ref and log as it is to be."""
     files = {name: data for name, data in now.items() if name.startswith("logs/")}
     for path in _in_tables(git_dir, [*view.disk.assumed, *view.writes]):
-        entry, name = view.outcome(path), path[len(git_dir) + 1 :]
+        entry = view.outcome(path)
+        name = path[len(git_dir) + 1 :]
         if kind_of(entry) == FILE:
             data = view.read(entry) or b""
             files[name] = _DELETION.sub(b"", data) if name.startswith("logs/") else data
@@ -85,7 +86,8 @@ def _outcome(view: FilePlan, git_dir: str, now: Files) -> Files:
 
 
 def _replace(plan: FilePlan, stack: ReftableStack, files: Files) -> None:
-    lock, like = f"{stack.folder}/{LIST}.lock", stack.entries[LIST]
+    lock = f"{stack.folder}/{LIST}.lock"
+    like = stack.entries[LIST]
     if lock not in plan.changeset.changes and plan.disk.entry(lock) and not plan.force:
         raise GitFailed(f"git is using it ({LIST}.lock exists)")
     tables = as_tables(files, is_sha256(stack.tables()))
@@ -117,13 +119,15 @@ def plan_unread(plan: FilePlan, common_dir: str, planner: Callable[[FilePlan], N
 
 def plan_tables(plan: FilePlan, git_dir: str, names: list[str]) -> None:
     """Plan a reftable that comes or goes as a whole, as files which are only valid together."""
-    folder, changed = f"{git_dir}/reftable", [f"{git_dir}/{name}" for name in names]
+    folder = f"{git_dir}/reftable"
+    changed = [f"{git_dir}/{name}" for name in names]
     earlier = (path for path, _ in plan.changeset.before.walk(folder))
     members = sorted({*changed, *earlier, *plan.disk.children(folder)} - {folder})
     now = [plan.disk.entry(path) for path in members]
     before, after = map(list, zip(*map(plan.changeset.sides, members), strict=True))
     why = why_unprotected(*before, *now)
-    if why or not (now in (before, after) or plan.force or _holds_the_same(plan, git_dir)):
+    may_overwrite = plan.force or now in (before, after)
+    if why or not (may_overwrite or _holds_the_same(plan, git_dir)):
         for path in changed:
             plan.leave(path, (why or "refs have moved since, so they all stay") if path == changed[-1] else "")
         return

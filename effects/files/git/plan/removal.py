@@ -30,7 +30,8 @@ def plan_removal(plan: FilePlan, git_dir: str) -> None:
 
 def name_missing_folder(plan: FilePlan, git_dir: str) -> None:
     """Name a removed worktree whose records come back, but whose files no snapshot holds."""
-    changeset, path = plan.changeset, f"{git_dir}/gitdir"
+    changeset = plan.changeset
+    path = f"{git_dir}/gitdir"
     before, after = changeset.sides(path)
     if path not in changeset.changes or after or not changeset.sides(f"{common_dir_of(git_dir)}/HEAD").after:
         return

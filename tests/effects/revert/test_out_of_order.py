@@ -121,18 +121,18 @@ def test_an_older_change_that_stands_is_kept(run, history):
     assert run.move(newer, force=True) == "reverted" and tree(run.file_run) == expected
 
 
-@pytest.mark.parametrize("is_overtaken", [True, False])
-def test_a_redo_claims_a_commit_only_if_it_returns_it(run, is_overtaken):
+@pytest.mark.parametrize("is_already_undone", [True, False])
+def test_a_redo_claims_a_commit_only_if_it_returns_it(run, is_already_undone):
     run.file_run.sh("git init -q -b main && git commit -q --allow-empty -m first")
     older, newer = (run.act(f"git commit -q --allow-empty -m {name}") for name in ("older", "newer"))
     newer.effect.summary = "git state"
-    if is_overtaken:
+    if is_already_undone:
         newer.status = "stuck"
         assert run.move(older, force=True) == "reverted"
     assert (run.move(newer, force=True), run.move(newer, redo=True)) == ("reverted", "done")
-    assert ("newer" in run.file_run.sh("git log")) != is_overtaken
-    assert (run.moved.taken.effect or newer.effect).summary == ("" if is_overtaken else "git state")
-    assert (".git/refs/heads/main: not redone" in (run.moved.note or "")) == is_overtaken
+    assert ("newer" in run.file_run.sh("git log")) != is_already_undone
+    assert (run.moved.taken.effect or newer.effect).summary == ("" if is_already_undone else "git state")
+    assert (".git/refs/heads/main: not redone" in (run.moved.note or "")) == is_already_undone
 
 
 def test_rows_get_a_warning(run):

@@ -81,14 +81,15 @@ def test_huge_files_in_a_repository_are_reverted_and_described_without_being_rea
         from pathlib import Path
         from support.in_process.file_run import FileRun
         from support.checks.repositories import REPOSITORY, refs
-        from takeback.effects import git_moves, writer
+        from takeback.effects.files import writer
+        from takeback.effects.files.git import ref_changes
 
         writer.sync_roots = lambda roots: None
         file_run = FileRun(Path.cwd())
         file_run.sh(REPOSITORY)
         before = refs(file_run)
         changeset = file_run.act("truncate -s 350M .git/HEAD; yes a | head -c 60000000 > .git/packed-refs")
-        report(git_moves.git_lines(changeset, str(file_run.path)))
+        report(ref_changes.git_lines(changeset, str(file_run.path)))
         file_run.undo_cleanly(changeset)
         report(refs(file_run) == before)
     """

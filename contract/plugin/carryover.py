@@ -203,9 +203,8 @@ def attach_archived_steps(carryover: Carryover) -> None:
         state.handled = [item for item in state.handled if item != _STAND_IN]
         step_log.shelved = []
         step_log.lost = None
-        if (
-            stand_in.status == "stuck" and not step_log.unfinished
-        ):  # The run must not seem to be back at its checkpoint.
+        # The run must not seem to be back at its checkpoint.
+        if stand_in.status == "stuck" and not step_log.unfinished:
             for segment in journal.segments:
                 is_meant = segment.last_position >= journal.base_checkpoint.position
                 segment.open = segment.in_effect if is_meant and stand_in.open else 0

@@ -18,38 +18,30 @@ def rewind_handler(step_log: StepLog, owner: int) -> None:
     """Prepare the log for a handler that is run again in place."""
     own = [entry for entry in step_log.trace if entry.owner == owner and entry.kind != "message"]
     step_log.trace = [entry for entry in step_log.trace if entry.owner != owner or entry.kind == "message"]
-    step_log.script = _as_script(step_log, own) + [
-        replace(m, retraced=m.retraced and m.owner != owner) for m in step_log.script
-    ]
+    unmatched = [replace(entry, retraced=entry.retraced and entry.owner != owner) for entry in step_log.script]
+    step_log.script = _as_script(step_log, own) + unmatched
     step_log.false_ground = [id for id in step_log.false_ground if step_log.records[id].owner != owner]
 
 
 def rewind(step_log: StepLog) -> HistoryStart:
     """Prepare the log for the whole workflow to start again. Return the history with the first step that is gone."""
+    trace, messages = step_log.trace, step_log.messages
     gone = set(step_log.false_ground)
-    first = next(
-        (i for i, entry in enumerate(step_log.trace) if entry.kind == "call" and entry.ref in gone), len(step_log.trace)
-    )
-    start = max(i for i, entry in enumerate(step_log.trace[:first]) if entry.leg)
-    history = step_log.trace[start].leg
-    passed = step_log.trace[start + 1 :]
+    first = next((i for i, entry in enumerate(trace) if entry.kind == "call" and entry.ref in gone), len(trace))
+    start = max(i for i, entry in enumerate(trace[:first]) if entry.leg)
+    history = trace[start].leg
+    passed = trace[start + 1 :]
     assert history
     # To deliver a message again whose steps were undone would do them again, so it counts as never sent.
-    undone = {
-        step_log.records[entry.ref].owner
-        for entry in passed
-        if entry.kind == "call" and step_log.records[entry.ref].undone
-    }
-    dropped = {
-        owner for owner in undone - {MAIN} if owner not in step_log.messages or step_log.messages[owner].finished
-    }
+    calls = (step_log.records[entry.ref] for entry in passed if entry.kind == "call")
+    undone = {record.owner for record in calls if record.undone}
+    dropped = {owner for owner in undone - {MAIN} if owner not in messages or messages[owner].finished}
     kept = [entry for entry in passed if entry.owner not in dropped and entry.kind != "leg"]
     cut_by_drop = next((i for i, entry in enumerate(passed) if entry.owner in dropped), len(passed))
     before_drop = sum(entry.kind != "leg" for entry in passed[:cut_by_drop])
-    step_log.script = _as_script(step_log, kept, before_drop) + [
-        replace(entry, retraced=False) for entry in step_log.script
-    ]
-    step_log.trace = step_log.trace[: start + 1]
+    unmatched = [replace(entry, retraced=False) for entry in step_log.script]
+    step_log.script = _as_script(step_log, kept, before_drop) + unmatched
+    step_log.trace = trace[: start + 1]
     step_log.false_ground = []
     return history
 
@@ -120,9 +112,8 @@ def keep_for_exact_call(step_log: StepLog, record: StepRecord) -> None:
 
 def left_its_path(step_log: StepLog, owner: int) -> bool:
     """Whether a new call has passed over calls that stand, from before the first reverted one."""
-    passed_over = (
-        step_log.records[m.ref] for m in step_log.script if m.retraced and m.kind == "call" and m.owner == owner
-    )
+    own_calls = (entry for entry in step_log.script if entry.kind == "call" and entry.owner == owner)
+    passed_over = (step_log.records[entry.ref] for entry in own_calls if entry.retraced)
     return any(record.changes and record.dispatched for record in passed_over)
 
 

@@ -48,14 +48,13 @@ def affected(record: StepRecord) -> Affected:
 
 def host_status(state: RunState, step_log: StepLog) -> Json:
     stuck = (action for action in state.journal.actions if action.status == "stuck" and action.reversible)
+    in_flight = [record.id for record in step_log.records.values() if record.running and not record.child_is_run]
     return {
         "protected": True,
         "mode": "on",
         "workflowEnded": state.over,
         "parentKey": state.setup.parent_key,
-        "inFlight": [record.id for record in step_log.records.values() if record.running and not record.child_is_run][
-            :20
-        ],
+        "inFlight": in_flight[:_MOST_NAMED],
         "startsAgain": bool(step_log.false_ground) and not state.over,
         "runsAgain": _runs_again(state, step_log),
         "forceableSteps": [action.id for action in stuck if _force_helps(step_log.records.get(action.id))],

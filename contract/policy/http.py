@@ -187,8 +187,8 @@ def covers(hosts: Iterable[str], url: str) -> bool:
         scheme, host, port = re.fullmatch(_HOST, entry.lower()).groups()  # type: ignore[union-attr]
         wanted = int(port) if port else _PORTS.get(scheme)
         named = name.endswith(host[1:]) if host.startswith("*.") else name == host.strip("[]")
-        is_same_site = named and scheme in (None, address.scheme)
-        if is_same_site and wanted in (None, address.port or _PORTS[address.scheme]):
+        has_host_and_scheme = named and scheme in (None, address.scheme)
+        if has_host_and_scheme and wanted in (None, address.port or _PORTS[address.scheme]):
             return True
     return False
 

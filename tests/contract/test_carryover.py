@@ -9,57 +9,57 @@ from takeback.contract.plugin.declared_steps import RecoverableOptions
 from takeback.contract.plugin.step_log import HistoryStart, StepLog, StepRecord, TraceEntry
 
 
-def add_leg(driver, book, steps):
-    book.trace.append(TraceEntry("leg", leg=HistoryStart("Trip", "queue", [], 1)))
+def add_history(driver, step_log, steps):
+    step_log.trace.append(TraceEntry("leg", leg=HistoryStart("Trip", "queue", [], 1)))
     for _ in range(steps):
         id = driver.act()
-        book.records[id] = StepRecord(id, "book", "activity", id, id, {"hotel": '"a"'}, late_ends=[(1, 2)])
-        book.trace += [TraceEntry("call", id), TraceEntry("answer", id)]
+        step_log.records[id] = StepRecord(id, "book", "activity", id, id, {"hotel": '"a"'}, late_ends=[(1, 2)])
+        step_log.trace += [TraceEntry("call", id), TraceEntry("answer", id)]
 
 
-def test_a_parcel_comes_back_as_it_was():
-    driver, book = PureRun(), StepLog(rules=RecoverableOptions())
-    add_leg(driver, book, 3)
-    parcel = Carryover(state=driver.state, book=book)
-    assert Carryover.unpack(parcel.pack()) == parcel
+def test_a_carryover_comes_back_as_it_was():
+    driver, step_log = PureRun(), StepLog(rules=RecoverableOptions())
+    add_history(driver, step_log, 3)
+    carried = Carryover(state=driver.state, book=step_log)
+    assert Carryover.unpack(carried.pack()) == carried
 
 
-class Shelves:
+class Archiver:
     def __init__(self, allowed=True):
         self.allowed, self.kept = allowed, {}
 
     def are_allowed(self):
         return self.allowed
 
-    def add(self, shelved):
-        self.kept[ref := str(len(self.kept))] = shelved.model_copy(deep=True)
+    def add(self, archived):
+        self.kept[ref := str(len(self.kept))] = archived.model_copy(deep=True)
         return ref
 
 
 def test_old_legs_are_dropped_whole_and_no_rollback_claims_to_have_undone_them(monkeypatch):
     monkeypatch.setattr(carryover, "ACTIONS_CARRIED", 5)
-    driver, book = PureRun().launched(), StepLog(rules=RecoverableOptions())
+    driver, step_log = PureRun().launched(), StepLog(rules=RecoverableOptions())
     for _ in range(6):
-        add_leg(driver, book, 2)
-        archive_oldest_steps(driver.state, book, Shelves(allowed=False))
-    assert (list(book.records), driver.status["actionCount"]) == (["a9", "a10", "a11", "a12"], 12)
+        add_history(driver, step_log, 2)
+        archive_oldest_steps(driver.state, step_log, Archiver(allowed=False))
+    assert (list(step_log.records), driver.status["actionCount"]) == (["a9", "a10", "a11", "a12"], 12)
     driver.ask("rollback")
-    assert driver.statuses() == {"earlier": "stuck", **dict.fromkeys(book.records, "reverted")}
+    assert driver.statuses() == {"earlier": "stuck", **dict.fromkeys(step_log.records, "reverted")}
     assert "8 actions" in driver.status["actions"][0]["summary"]
 
 
-@pytest.mark.parametrize("dropped_legs", [0, 4])
-def test_shelved_steps_come_within_reach_and_what_an_earlier_release_dropped_does_not(monkeypatch, dropped_legs):
+@pytest.mark.parametrize("dropped_histories", [0, 4])
+def test_archived_steps_join_the_journal_and_what_an_earlier_release_dropped_does_not(monkeypatch, dropped_histories):
     monkeypatch.setattr(carryover, "ACTIONS_CARRIED", 5)
-    driver, book, shelves = PureRun().launched(), StepLog(rules=RecoverableOptions()), Shelves()
-    for leg in range(12):
-        add_leg(driver, book, 2)
-        shelves.allowed = leg >= dropped_legs
-        archive_oldest_steps(driver.state, book, shelves)
-    assert len(book.records) <= 5
-    attach_archived_steps(Carryover(state=driver.state, book=book))
+    driver, step_log, archiver = PureRun().launched(), StepLog(rules=RecoverableOptions()), Archiver()
+    for history in range(12):
+        add_history(driver, step_log, 2)
+        archiver.allowed = history >= dropped_histories
+        archive_oldest_steps(driver.state, step_log, archiver)
+    assert len(step_log.records) <= 5
+    attach_archived_steps(Carryover(state=driver.state, book=step_log))
     assert driver.status["actionCount"] == 24
-    kept = [id for shelved in shelves.kept.values() for id in shelved.records] + list(book.records)
-    assert kept == [f"a{number}" for number in range(5 if dropped_legs else 1, 25)]
-    assert ("earlier" in driver.statuses()) == bool(dropped_legs)
-    assert sum(segment.in_effect for segment in driver.state.journal.segments) == len(kept) - len(book.records)
+    kept = [id for archived in archiver.kept.values() for id in archived.records] + list(step_log.records)
+    assert kept == [f"a{number}" for number in range(5 if dropped_histories else 1, 25)]
+    assert ("earlier" in driver.statuses()) == bool(dropped_histories)
+    assert sum(segment.in_effect for segment in driver.state.journal.segments) == len(kept) - len(step_log.records)

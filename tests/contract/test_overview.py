@@ -18,7 +18,7 @@ def fail_to_start(driver, kind):
     driver.report(Exited(launch=driver.state.launch, how="failed", failure=failure, trouble=LaunchTrouble(kind=kind)))
 
 
-def test_a_failure_keeps_its_card_through_reverts_and_sealing_and_a_failed_retry_has_a_new_one():
+def test_a_failure_keeps_its_card_through_reverts_and_archiving_and_a_failed_retry_has_a_new_one():
     driver = PureRun(retry_safe=True).launched()
     for _ in range(archiving.TAIL + 10):
         driver.act()

@@ -144,7 +144,7 @@ def test_a_named_irreversible_action_is_stuck_and_not_passed_over():
     assert run.ask("undo", action=["a1", "a2"]) == "ok" and run.statuses() == {"a1": "reverted", "a2": "stuck"}
 
 
-def test_a_range_and_a_list_reach_into_sealed_segments():
+def test_a_range_and_a_list_reach_into_archived_segments():
     run = ArchivingRun().launched()
     for _ in range(1800):
         run.act()

@@ -165,17 +165,17 @@ def test_months_of_work_leave_the_state_small_and_the_first_day_within_reach():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_sealed_run_does_what_a_whole_one_does(seed, monkeypatch):
-    """The other driver never seals, and takes each revert one action at a time."""
+def test_an_archived_run_does_what_a_whole_one_does(seed, monkeypatch):
+    """The other driver never archives, and takes each revert one action at a time."""
 
-    def play(sealed):
+    def play(archives):
         dice, driver, story = random.Random(seed), ArchivingRun().launched(), []
         driver.most_at_a_time = dice.choice([None, 2])
         for _ in range(120):
             driver.act(reversible=dice.random() > 0.03, empty=dice.random() < 0.1)
             if dice.random() < 0.3:
                 driver.report(Checkpointed(label=dice.choice([None, "x"]), automatic=True))
-            if dice.random() < 0.05 and sealed:
+            if dice.random() < 0.05 and archives:
                 driver.cross()
         driver.exit()
         for _ in range(14):
@@ -194,12 +194,12 @@ def test_a_sealed_run_does_what_a_whole_one_does(seed, monkeypatch):
             driver.ask(command, **fields)
             actions = [(a.id, a.status) for a in driver.whole_journal().actions if not a.empty]
             story.append((command, fields, driver.moves, actions))
-            if dice.random() < 0.7 and sealed:
+            if dice.random() < 0.7 and archives:
                 driver.cross()
         return story
 
-    in_stages = play(sealed=True)
+    in_stages = play(archives=True)
     monkeypatch.setattr(selection, "ONE_BY_ONE", 1000)
     monkeypatch.setattr(selection, "MOST_PER_HISTORY", 1000)
-    for one, other in zip(in_stages, play(sealed=False), strict=True):
+    for one, other in zip(in_stages, play(archives=False), strict=True):
         assert one == other

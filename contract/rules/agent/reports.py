@@ -156,8 +156,9 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
     action.effect = entry.effect
     action.empty = entry.empty
     if entry.effect and entry.effect.kinds is None:  # A step's journaled effects are reported as `Affected`.
-        may_have_changed = entry.effect.irreversible or was_irreversible
-        action.reversible = entry.effect.irreversible is None if may_have_changed else action.reversible
+        is_decided_by_effect = entry.effect.irreversible or was_irreversible
+        if is_decided_by_effect:
+            action.reversible = entry.effect.irreversible is None
     if entry.effect and entry.effect.due and action.status == "done":
         run.outbox[action.id] = entry.effect.due
     if action.status == "reverted" and not action.empty:

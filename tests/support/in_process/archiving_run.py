@@ -1,4 +1,4 @@
-"""A pure `Run` whose host seals, and that crosses to a new history whenever it can."""
+"""A pure `Run` whose host archives, and that continues as new whenever it can."""
 
 from support.in_process.pure_run import PureRun
 from takeback.contract.model.journal import Archive

@@ -46,10 +46,10 @@ class PureRun:
         self.clock += timedelta(seconds=1)
         return self.clock.isoformat()
 
-    def take(self, step):
-        assert not (step.order and self.order), "two orders are out at once"
-        self.order, self.reply = step.order or self.order, step.reply or self.reply
-        return step
+    def take(self, decision):
+        assert not (decision.order and self.order), "two orders are out at once"
+        self.order, self.reply = decision.order or self.order, decision.reply or self.reply
+        return decision
 
     def report(self, report):
         return self.take(self.run.report(report, self.now()))
@@ -71,20 +71,20 @@ class PureRun:
         self.report(Exited(launch=self.state.launch, how="failed" if retry else "finished", failure=failure))
         self.settle()
 
-    def send(self, command, payload=None, findings=None):
+    def send(self, command, payload=None, precheck=None):
         self.reply = None
-        ask = self.run.screen(command, payload, self.now())
-        if isinstance(ask, Reply):
-            self.reply = ask
+        parsed = self.run.screen(command, payload, self.now())
+        if isinstance(parsed, Reply):
+            self.reply = parsed
         else:
-            self.take(self.run.decide(ask, findings or self.look_into(ask), self.now()))
+            self.take(self.run.decide(parsed, precheck or self.look_into(parsed), self.now()))
 
-    def look_into(self, ask):
+    def look_into(self, parsed):
         return Precheck()
 
-    def ask(self, command, findings=None, **fields):
+    def ask(self, command, precheck=None, **fields):
         """Returns the reply's code, once everything that follows is done."""
-        self.send(command, fields, findings)
+        self.send(command, fields, precheck)
         while self.reply is None:
             self.answer()
         reply = self.reply

@@ -46,7 +46,7 @@ def _cleaned(value: Any, limit: int, secrets: Sequence[str]) -> Any:
 
 
 def _cleaned_entry(key: str, value: Any, limit: int, secrets: Sequence[str]) -> Any:
-    """In an object, it is the key that may tell that its value is a secret."""
+    """Redact one value of an object. Its key may tell that it is a secret."""
     cleaned = _cleaned(value, limit, secrets)
     assignment = f"{key}={cleaned}"
     is_secret = isinstance(cleaned, str | int) and redact(assignment) != assignment

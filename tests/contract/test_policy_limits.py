@@ -118,8 +118,8 @@ def test_patterns_with_many_wildcards_match_at_little_cost(tmp_path):
     place(tmp_path / "p.toml", ignoring(["*a" * 100 + "*b", "**/a/" * 50 + "b", "x/" + "*" * 500 + "b"]))
     code = """
         from takeback.store.policy_files import load_one
-        from takeback.store.snapshots.scope import Scope
-        scope = Scope("/w", load_one("p.toml").workspace, "/home")
+        from takeback.store.snapshots.scope import SnapshotScope
+        scope = SnapshotScope("/w", load_one("p.toml").workspace, "/home")
         for path in (b"a" * 250, b"a/" * 190, b"x/" + b"c" * 250):
             report([scope.leaves_out(b"/w/" + path + last, False) for last in (b"c", b"b")])
     """

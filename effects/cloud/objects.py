@@ -34,7 +34,7 @@ class ObjectsEffect(ReversibleCloudEffect):
         given = call.parameters
         if "SSECustomerKey" in given:
             raise NoWayBack("It is encrypted with the caller's own key.")
-        targets = given["Delete"]["ObjectsEffect"] if call.operation == "DeleteObjects" else [given]
+        targets = given["Delete"]["Objects"] if call.operation == "DeleteObjects" else [given]
         deletes = call.operation.startswith("Delete")
         size_left = call.max_size
         changes = []

@@ -1,4 +1,7 @@
-"""Commands, audited, with an optional undo command. Every supervisor imports this, so `run` loads on first use."""
+"""`commands.run`: journaling a command, with an optional undo command.
+
+Every supervisor imports this, so `run` loads on first use.
+"""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,4 +1,7 @@
-"""SQL, on PostgreSQL and SQLite. The inverse of each transaction is captured within it."""
+"""`sql.track` and `sql.migration`: journaling transactions on PostgreSQL and SQLite.
+
+The inverse of each transaction is captured within it.
+"""
 
 from typing import Any, TypeVar
 

@@ -23,7 +23,7 @@ from support.in_process.gc_runs import DAY, house  # noqa: F401
 from support.servers.aws import aws, new_name  # noqa: F401
 from support.servers.http_shop import shop, shops  # noqa: F401
 from support.servers.postgres import database, postgres  # noqa: F401
-from support.servers.smtp import letter, open_post, post  # noqa: F401
+from support.servers.smtp import new_mail, open_post, post  # noqa: F401
 from support.system.store_damage import damage
 from takeback import Effect, record
 from takeback.contract.model.journal import Archive
@@ -486,7 +486,7 @@ def test_every_kind_of_effect_is_taken_back_and_redone_after_a_gc(tmp_path, hous
             log.state.databases = None
         after, redoable = world(), effect_run.effects
         commands.run(["mkdir", str(made)], undo=["rmdir", str(made)])
-        mail.send(letter("Sent after a gc"), hold="1h")
+        mail.send(new_mail("Sent after a gc"), hold="1h")
         if claims:
             with Blobs(effect_run.recorder.home) as blobs:
                 effect = Scrambled(numbers=list(reversed(blobs.put(noise(2)))))

@@ -19,7 +19,7 @@ from chaos.disks import Disk
 from chaos.world import Sight, World
 from support.harness.project import environment_for
 from support.paths import TESTS
-from support.servers.smtp import letter
+from support.servers.smtp import new_mail
 
 
 @pytest.mark.long
@@ -91,7 +91,7 @@ def test_a_look_at_the_world_finds_each_kind_of_mark_and_each_repeat(scene):
     world.shop.calls["r", "post5"] += [("charges", "1", None), ("charges", "2", None)]
     with smtplib.SMTP("127.0.0.1", world.post.port, "a.test") as server:
         for _ in range(2):
-            server.send_message(letter("r mail6", From="shop@a.test"))
+            server.send_message(new_mail("r mail6", From="shop@a.test"))
     sight = world.look(job)
     assert list(sight.marks.values()) == [1, 1, 1, 2, 2, 2, 2]
     assert len(list(checks.nothing_is_repeated(sight, {}))) == 4

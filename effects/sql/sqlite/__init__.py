@@ -1,4 +1,7 @@
-"""SQLite. Temporary triggers capture a tracked connection's changes, and snapshots those of any client."""
+"""The SQLite engine: journaling tracked connections, and taking snapshots of tracked databases.
+
+Temporary triggers capture a tracked connection's changes, and snapshots those of any client.
+"""
 
 from takeback.effects.sql.sqlite.connection.sqlalchemy_engine import track_sqlalchemy
 from takeback.effects.sql.sqlite.connection.tracked import track

@@ -43,7 +43,7 @@ class Edit:
 
 @dataclass(frozen=True)
 class Copy:
-    """A whole table."""
+    """A stored copy of a whole table."""
 
     shape: Shape
     sql: str

@@ -16,7 +16,7 @@ Counters = dict[str, tuple[int, int]]
 
 
 class NoInverse(Exception):
-    """The text says why."""
+    """Raised when a statement cannot be taken back. The text says why."""
 
 
 class SchemaItem(NamedTuple):

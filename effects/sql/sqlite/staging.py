@@ -11,7 +11,7 @@ from takeback.effects.sql.sqlite.schema import Shape
 
 @dataclass(frozen=True)
 class Pairs:
-    """An edit's rows, as `d`."""
+    """The SQL names for an edit's staged rows, in a table whose alias is `d`."""
 
     table: str
     key: list[str]

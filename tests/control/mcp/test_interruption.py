@@ -22,7 +22,7 @@ from support.servers.aws import KEYS, REGION
 from support.servers.endless_http import endless  # noqa: F401
 from support.servers.http_shop import shop, shops  # noqa: F401
 from support.servers.postgres import database, postgres  # noqa: F401
-from support.servers.smtp import letter
+from support.servers.smtp import new_mail
 from support.system.limited_process import capped
 from takeback.contract.errors import TakebackError
 from takeback.control.mcp import messages
@@ -274,7 +274,7 @@ def test_a_server_that_drips_holds_up_neither_a_compensation_nor_the_outbox(tmp_
     monkeypatch.setattr(smtp, "LONGEST_CONVERSATION", 0.2)
     endless.greeting = b"220-wait\r\n"
     with effect_run.recording():
-        mail.send(letter())
+        mail.send(new_mail())
     assert reverter.deliver(effect_run.recorder, effect_run.effects[-1]).again
     assert effect_run.move(effect_run.effects[-1]) is None
 

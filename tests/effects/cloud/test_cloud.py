@@ -289,9 +289,9 @@ def test_what_may_not_be_read_is_named_and_the_rest_comes_back(effect_run, aws, 
     aws.faults[f"?{part}"] = ["AccessDenied"] * 100
     for key in "a", "a", "own", "own":
         agent().put_object(**bucket.at(key), Body=new_name())
-    foreseen = [each.problem for each in effect_run.preview() if each.problem]
-    assert effect_run.rollback() == foreseen == effect_run.rollback() and len(foreseen) == 1
-    assert f"/a: Its contents are put back, but its {named} could not be read" in foreseen[0]
+    previewed = [each.problem for each in effect_run.preview() if each.problem]
+    assert effect_run.rollback() == previewed == effect_run.rollback() and len(previewed) == 1
+    assert f"/a: Its contents are put back, but its {named} could not be read" in previewed[0]
     assert bucket.contents() == {"a": b"old"}
 
 

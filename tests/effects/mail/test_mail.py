@@ -10,7 +10,7 @@ import pytest
 
 from support.harness.project import until
 from support.in_process.effect_run import EffectRun
-from support.servers.smtp import PASSWORD, USERNAME, certified, letter, open_post, post  # noqa: F401
+from support.servers.smtp import PASSWORD, USERNAME, certified, new_mail, open_post, post  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.effects import mail
@@ -26,7 +26,7 @@ LOGIN = (f'username = "{USERNAME}"', 'password = "${SHOP_PASS}"')
 def queued(folder, table, *messages, env=None, **options):
     effect_run = EffectRun(folder, table, env)
     with effect_run.recording():
-        for message in messages or [letter()]:
+        for message in messages or [new_mail()]:
             mail.send(message, **options)
     return effect_run
 
@@ -39,7 +39,7 @@ def deliver(effect_run, stored=None):
 def refusal(folder, table, message=None, **options):
     effect_run = EffectRun(folder, table)
     with effect_run.recording(), pytest.raises(TakebackError) as caught:
-        mail.send(letter() if message is None else message, **options)
+        mail.send(new_mail() if message is None else message, **options)
     assert not effect_run.effects
     return caught.value.reason
 
@@ -69,7 +69,7 @@ def test_a_mail_that_has_left_is_stuck_even_by_force_and_never_leaves_again(tmp_
 
 
 def test_undo_as_the_window_ends_is_either_sent_and_stuck_or_unsent_and_reverted(tmp_path, post):
-    effect_run = queued(tmp_path, post.table(), *(letter(f"n{number}") for number in range(12)), hold=0)
+    effect_run = queued(tmp_path, post.table(), *(new_mail(f"n{number}") for number in range(12)), hold=0)
     together = threading.Barrier(2)
     with ThreadPoolExecutor(2) as pool:
         for number, stored in enumerate(effect_run.effects):
@@ -113,7 +113,7 @@ def test_nothing_leaves_unless_the_mark_is_on_disk(tmp_path, post, monkeypatch):
 
 
 def test_a_passing_refusal_is_tried_again_and_can_be_undone_meanwhile(tmp_path, post):
-    effect_run = queued(tmp_path, post.table(), letter("kept"), letter("undone"))
+    effect_run = queued(tmp_path, post.table(), new_mail("kept"), new_mail("undone"))
     post.verdicts = ["451 Try later"] * 2
     kept, undone = effect_run.effects
     assert (
@@ -135,7 +135,7 @@ def test_a_server_that_stays_away_ends_with_a_person(tmp_path, post):
 
 
 def test_a_final_refusal_goes_to_a_person_at_once(tmp_path, post):
-    effect_run = queued(tmp_path, post.table(), letter(), letter(To="nobody@b.test"))
+    effect_run = queued(tmp_path, post.table(), new_mail(), new_mail(To="nobody@b.test"))
     post.verdicts, post.refusals = ["554 Spam"], {"nobody@b.test": "550 No such user"}
     for _ in range(2):
         spam, nobody = (deliver(effect_run, each).problem for each in effect_run.effects)
@@ -144,7 +144,7 @@ def test_a_final_refusal_goes_to_a_person_at_once(tmp_path, post):
 
 
 def test_recipients_that_were_refused_are_named(tmp_path, post):
-    effect_run = queued(tmp_path, post.table(), letter(Cc="nobody@b.test"))
+    effect_run = queued(tmp_path, post.table(), new_mail(Cc="nobody@b.test"))
     post.refusals = {"nobody@b.test": "550 No such user"}
     assert deliver(effect_run).summary.endswith("to ann@b.test, but refused for nobody@b.test (550 No such user)")
     assert '"noticed"' in effect_run.journal and "nobody" not in effect_run.rollback()[0]
@@ -156,7 +156,7 @@ def test_a_mail_whose_send_was_cut_off_is_not_sent(tmp_path, post):
         try:
             OpenEffect.end = lambda *_: os._exit(0)
             with effect_run.recording():
-                mail.send(letter(), hold=0)
+                mail.send(new_mail(), hold=0)
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
@@ -165,7 +165,7 @@ def test_a_mail_whose_send_was_cut_off_is_not_sent(tmp_path, post):
 
 
 def test_bcc_is_only_in_the_envelope_and_the_callers_message_is_left_alone(tmp_path, post):
-    message = letter(Cc="Bob <bob@b.test>, ann@b.test", Bcc="boss@c.test")
+    message = new_mail(Cc="Bob <bob@b.test>, ann@b.test", Bcc="boss@c.test")
     before = message.as_bytes()
     effect_run = queued(tmp_path, post.table(), message)
     deliver(effect_run)
@@ -176,10 +176,10 @@ def test_bcc_is_only_in_the_envelope_and_the_callers_message_is_left_alone(tmp_p
 
 def test_any_script_and_any_attachment_arrive_whole_and_the_diff_shows_them(tmp_path, post):
     text, binary = "Grüße\n.\n..two\nFrom here\n", bytes(range(256)) * 400
-    message = letter("Größe ✓", text, To="Zoë <zoë@bücher.test>", From="店 <店@例.test>")
+    message = new_mail("Größe ✓", text, To="Zoë <zoë@bücher.test>", From="店 <店@例.test>")
     message.add_attachment(binary, maintype="application", subtype="pdf", filename="Übersicht.pdf")
     message.add_attachment(binary, maintype="application", subtype="raw", filename="raw", cte="binary")
-    effect_run = queued(tmp_path, post.table(), message, letter("Größe", ".\n.x\n", To="Zoë <zoe@b.test>"))
+    effect_run = queued(tmp_path, post.table(), message, new_mail("Größe", ".\n.x\n", To="Zoë <zoe@b.test>"))
     assert all(deliver(effect_run, each).summary for each in effect_run.effects)
 
     (first, second), (wide, plain) = post.envelopes, post.messages
@@ -195,16 +195,18 @@ def test_any_script_and_any_attachment_arrive_whole_and_the_diff_shows_them(tmp_
 
 
 def test_a_server_without_smtputf8_is_named(tmp_path, open_post):
-    effect_run = queued(tmp_path, open_post(enable_SMTPUTF8=False).table(), letter(To="zoë@b.test"))
+    effect_run = queued(tmp_path, open_post(enable_SMTPUTF8=False).table(), new_mail(To="zoë@b.test"))
     assert "lacks SMTPUTF8" in deliver(effect_run).problem
 
 
 def test_a_newline_in_a_header_adds_no_header_and_no_recipient(tmp_path, post):
     with pytest.raises(ValueError, match="linefeed"):
-        letter("Hi\nBcc: eve@c.test")
+        new_mail("Hi\nBcc: eve@c.test")
     for number, subject in enumerate(["Hi\n", "=?utf-8?q?Hi=0D=0ABcc:_eve@c.test?="]):
-        assert "Subject header has a line break" in refusal(tmp_path / str(number), post.table(), letter(subject))
-    effect_run = queued(tmp_path, post.table(), letter("Hi\\nBcc: eve@c.test \x1b[2J", "a\r.\rRCPT TO:<eve@c.test>\n"))
+        assert "Subject header has a line break" in refusal(tmp_path / str(number), post.table(), new_mail(subject))
+    effect_run = queued(
+        tmp_path, post.table(), new_mail("Hi\\nBcc: eve@c.test \x1b[2J", "a\r.\rRCPT TO:<eve@c.test>\n")
+    )
     deliver(effect_run)
     assert post.envelopes[0].rcpt_tos == ["ann@b.test"] and "RCPT TO" in post.messages[0].get_content()
     assert "\x1b" not in "".join(effect_run.diff())
@@ -213,12 +215,12 @@ def test_a_newline_in_a_header_adds_no_header_and_no_recipient(tmp_path, post):
 @pytest.mark.parametrize(
     ("message", "options", "words"),
     [
-        (letter(To=None), {}, "no recipient"),
-        (letter(To="ann@b.test; bob@b.test"), {}, "To header is not a list of addresses"),
-        (letter(To="Smith, Ann <ann@b.test>"), {}, "To header is not a list of addresses"),
-        (letter(**{"Resent-To": "bob@b.test"}), {}, "Resent-"),
+        (new_mail(To=None), {}, "no recipient"),
+        (new_mail(To="ann@b.test; bob@b.test"), {}, "To header is not a list of addresses"),
+        (new_mail(To="Smith, Ann <ann@b.test>"), {}, "To header is not a list of addresses"),
+        (new_mail(**{"Resent-To": "bob@b.test"}), {}, "Resent-"),
         (MIMEText("hi"), {}, "EmailMessage"),
-        *((letter(), {"hold": hold}, "hold = ") for hold in (-1, float("nan"), 1e30, True, "soon", "5", [1])),
+        *((new_mail(), {"hold": hold}, "hold = ") for hold in (-1, float("nan"), 1e30, True, "soon", "5", [1])),
     ],
 )
 def test_a_bad_mail_is_refused_at_send(tmp_path, post, message, options, words):
@@ -232,7 +234,7 @@ def test_a_bad_mail_is_refused_at_send(tmp_path, post, message, options, words):
 def test_the_window_is_the_callers_then_the_policys(tmp_path, post, hold, more, seconds):
     before = datetime.now(UTC)
     with EffectRun(tmp_path, post.table(more)).recording():
-        receipt = mail.send(letter(), hold)
+        receipt = mail.send(new_mail(), hold)
     assert before <= receipt.due - timedelta(seconds=seconds) <= datetime.now(UTC) and receipt.action_id == "a1"
 
 
@@ -315,18 +317,18 @@ def test_with_no_run_it_leaves_at_once_by_the_users_own_settings(tmp_path, post,
     monkeypatch.delenv("TAKEBACK_LAUNCH", raising=False)
     monkeypatch.setattr(mail.sending, "user_policy_path", lambda: tmp_path / "own.toml")
     with pytest.raises(TakebackError, match=r"own\.toml"):
-        mail.send(letter())
+        mail.send(new_mail())
     (tmp_path / "own.toml").write_text(post.table("prot = 1"))
     with pytest.raises(TakebackError, match="did you mean port"):
-        mail.send(letter())
+        mail.send(new_mail())
     (tmp_path / "own.toml").write_text(post.table())
     post.refusals = {"nobody@b.test": "550 No such user"}
-    receipt = mail.send(letter(Cc="nobody@b.test"), hold="1h")
+    receipt = mail.send(new_mail(Cc="nobody@b.test"), hold="1h")
     assert receipt == mail.Receipt(post.messages[0]["Message-ID"], refused=post.refusals)
     for verdict, code in [("451 Later", "mail_not_sent"), (None, "mail_unknown")]:
         post.verdicts = [verdict]
         with pytest.raises(TakebackError) as caught:
-            mail.send(letter())
+            mail.send(new_mail())
         assert caught.value.code == code
 
 
@@ -335,18 +337,18 @@ def test_nothing_is_queued_in_a_takeover(tmp_path, post):
     with effect_run.recorder.log.transaction() as log:
         log.state.gate = "held"
     with effect_run.recording(), pytest.raises(TakebackError, match="taken over"):
-        mail.send(letter())
+        mail.send(new_mail())
     assert not effect_run.effects
 
 
 def test_a_full_outbox_refuses_a_mail_until_one_has_left_or_was_withdrawn(tmp_path, post, monkeypatch):
     monkeypatch.setattr(capacity, "MOST_HELD", 2)
-    effect_run = queued(tmp_path, post.table(), letter(), letter())
+    effect_run = queued(tmp_path, post.table(), new_mail(), new_mail())
     for make_room in (lambda: deliver(effect_run), lambda: effect_run.move(effect_run.effects[-1])):
         journal = effect_run.journal
         with effect_run.recording():
             with pytest.raises(TakebackError) as caught:
-                mail.send(letter())
+                mail.send(new_mail())
             assert (caught.value.code, effect_run.journal) == ("outbox_full", journal)
             make_room()
-            mail.send(letter())
+            mail.send(new_mail())

@@ -49,8 +49,8 @@ async def test_the_timer_sends_one_an_undo_stops_one_and_closing_sends_the_last(
     assert post.subjects == ["soon"]
 
     post.verdicts = ["451 Try later"]
-    [foreseen] = project.json("close", "--dry-run")["runs"]
-    assert [each["label"].partition(": ")[2] for each in foreseen["onClose"]["held"]] == ["lost", "last"]
+    [previewed] = project.json("close", "--dry-run")["runs"]
+    assert [each["label"].partition(": ")[2] for each in previewed["onClose"]["held"]] == ["lost", "last"]
     closed = project.takeback("close", expect=3).stdout
     assert "It sends 2 held mails at once" in closed and "takeback export --run" in closed
     assert "a3: It could not be delivered" in closed and "a4: Sent at" in closed

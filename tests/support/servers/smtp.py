@@ -103,7 +103,7 @@ def certified(folder, name="127.0.0.1"):
     return context, folder / "ca.pem"
 
 
-def letter(subject="Your order", text="It has shipped.\n", **headers):
+def new_mail(subject="Your order", text="It has shipped.\n", **headers):
     message = EmailMessage()
     for name, value in {"Subject": subject, "To": "ann@b.test", **headers}.items():
         if value is not None:

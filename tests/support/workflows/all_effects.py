@@ -44,10 +44,10 @@ def charge():
 
 
 def mail(subject, hold):
-    from support.servers.smtp import letter
+    from support.servers.smtp import new_mail
     from takeback.effects import mail
 
-    mail.send(letter(subject), hold=hold)
+    mail.send(new_mail(subject), hold=hold)
 
 
 def bucket():

@@ -196,7 +196,9 @@ class PostgresSession:
                 return
             missing = again
         if self._capture and (left := watch.add_beside(missing)):
-            self._account(self._capture)  # A write that came before its table's triggers must not pass for captured.
+            self._check_with_server(
+                self._capture
+            )  # A write that came before its table's triggers must not pass for captured.
             watch.add_within(left)
             self._capture.counts = watch.look()["counts"]
 
@@ -220,7 +222,7 @@ class PostgresSession:
         """
         db = self.db
         before = PostgresSchema.read(db)
-        self._account(capture, before)
+        self._check_with_server(capture, before)
         capture.first_schema = capture.first_schema or before
         unwatched = self._sync.unwatched()
         migration = Migration(db, self.url, capture, statement, before)
@@ -256,8 +258,8 @@ class PostgresSession:
             raise _refusal(why)
         return why
 
-    def _account(self, capture: PostgresCapture, schema: PostgresSchema | None = None) -> None:
-        """Asks the server whether anything was changed that the capture does not have."""
+    def _check_with_server(self, capture: PostgresCapture, schema: PostgresSchema | None = None) -> None:
+        """Ask the server whether anything was changed that the capture does not have."""
         self._check(capture, self._sync.look(), schema)
 
     def _check(self, capture: PostgresCapture, seen: dict[str, Any], schema: PostgresSchema | None = None) -> None:

@@ -170,11 +170,11 @@ def test_a_revert_that_is_killed_around_its_commit_ends_the_same(shop, monkeypat
     shop.run("insert into notes values ('same')")
     run = engine.query_runner.OwnRunner.run
 
-    def dying(wire, statements):
+    def dying(runner, statements):
         if statements == "commit":
-            run(wire, statements * committed)
+            run(runner, statements * committed)
             raise KeyboardInterrupt
-        return run(wire, statements)
+        return run(runner, statements)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(engine.query_runner.OwnRunner, "run", dying)

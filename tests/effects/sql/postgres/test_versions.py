@@ -140,11 +140,11 @@ def test_it_goes_back(shop, case, change):
 def test_what_release_0_3_stored_of_not_null_goes_back(shop, monkeypatch):
     read = PostgresSchema.__init__
 
-    def without_names(catalogue, listed):
+    def without_names(schema, listed):
         for each in listed:
             if each[1] == "not null of":
                 each[3], each[7] = each[4].replace("DROP", "SET"), None
-        read(catalogue, listed)
+        read(schema, listed)
 
     shop.person(T)
     before = shop.dump()

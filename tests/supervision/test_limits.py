@@ -36,13 +36,13 @@ def test_paths_and_transcripts_that_a_hook_names_cost_little(tmp_path):
     code = """
         import os
         from takeback.supervision.agents.codex.errors import exact_reset
-        from takeback.supervision.hooks.payloads import Event, ended_at
+        from takeback.supervision.hooks.payloads import HookEvent, ended_at
 
         patch = {"command": "*** Add File: a\\n" * 3_000_000}
         call = {"tool_name": "Write", "tool_input": {"file_path": "a/" * 2_000_000}}
-        report(Event("claude", "PreToolUse", call, "/w").paths)
+        report(HookEvent("claude", "PreToolUse", call, "/w").paths)
         try:
-            report(Event("codex", "PreToolUse", {"tool_name": "apply_patch", "tool_input": patch}, "/w").paths)
+            report(HookEvent("codex", "PreToolUse", {"tool_name": "apply_patch", "tool_input": patch}, "/w").paths)
         except ValueError as error:
             report("1,000,000 characters" in str(error))
         block = {"type": "tool_result", "tool_use_id": "7"}

@@ -15,7 +15,7 @@ from takeback.supervision.agents.reset_times import reset_time
 
 Event = dict[str, Any]
 
-OLDEST_VERSION = (2, 1, 330)
+OLDEST_VERSION = (2, 1, 352)
 """An older Claude Code may lack the fields by which its errors are told apart."""
 
 _IGNORED = {

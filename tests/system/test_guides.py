@@ -5,14 +5,10 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-import pytest
-
 from support.coding_agents.model import Shell, Write
 from support.harness.project import TIMEOUT, until
 from support.harness.real_conversation import say
 from support.paths import ROOT
-
-pytestmark = pytest.mark.long
 
 AGENTS_GUIDE = ROOT / "docs/guide-coding-agents.md"
 WORKFLOWS_GUIDE = ROOT / "docs/guide-temporal-workflows.md"

@@ -6,7 +6,7 @@ import click
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
-from takeback.control.cli.options import change_options, command, not_empty, run_option
+from takeback.control.cli.options import command, not_empty, run_option
 
 if TYPE_CHECKING:
     from takeback.control.operations.session import Session
@@ -21,8 +21,11 @@ if TYPE_CHECKING:
     "takeback track",
 )
 @click.argument("targets", nargs=-1, metavar="[PATH_OR_DATABASE_URL]...", callback=not_empty)
-@change_options
-def track(session: "Session", targets: tuple[str, ...], run_id: str | None, reason: str | None, no_wait: bool) -> None:
+@run_option
+# Every command that changes a run takes these two. Here they have no effect.
+@click.option("--reason", hidden=True, expose_value=False)
+@click.option("--no-wait", is_flag=True, hidden=True, expose_value=False)
+def track(session: "Session", targets: tuple[str, ...], run_id: str | None) -> None:
     """Also protect a path outside the workspace, or a database.
 
     This applies to the project's open runs and to all later ones, until `takeback untrack`. A path need not exist

@@ -138,12 +138,12 @@ def test_a_setting_that_cannot_be_read_drops_nothing(lone_project):
 
 PROGRAM = """
 import sys
-from support.servers.smtp import letter
+from support.servers.smtp import new_mail
 from takeback.effects import commands, mail
 
 outside, pipe = sys.argv[1:]
 open("note", "w").write("changed")
-mail.send(letter("Once"), hold="1h")
+mail.send(new_mail("Once"), hold="1h")
 commands.run(["sh", "-c", f"echo done >> {outside}"], undo=["sh", "-c", f"echo undone >> {outside}"])
 open(pipe).read()
 open(outside, "a").write("after the backup\\n")

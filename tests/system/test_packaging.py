@@ -94,8 +94,8 @@ def run_in(project, *command, env=None, input=""):
 
 @pytest.fixture
 def trip(project):
-    """The README's program, with a run and a task queue of its own."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+    """The guide's first program, with a run and a task queue of its own."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide-temporal-workflows.md").read_text(), re.S)
     code = next(block for block in blocks if "trip-1" in block)
     run_id = f"trip-{project.path.parent.name}"
     (project / "trip.py").write_text(code.replace("trip-1", run_id).replace('"trips"', repr(run_id)))
@@ -118,7 +118,7 @@ def test_the_command_looks_for_what_its_extra_brings():
     assert all("py-rattler" in installed_for([f"takeback[{extra}]"]) for extra in ("all", "mcp", "demo"))
 
 
-def test_the_readmes_program_works_in_a_bare_install(bare, project, shared_server, trip):
+def test_the_guides_program_works_in_a_bare_install(bare, project, shared_server, trip):
     with start_in(project, bare, "-u", "trip.py", env={"TEMPORAL_ADDRESS": shared_server["address"]}) as program:
         try:
             assert program.stdout.readline() == "booked Ritz\n", program.stderr.read()

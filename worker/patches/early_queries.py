@@ -26,8 +26,8 @@ _TIMEOUT = timedelta(seconds=2)
 @dataclass
 class _CachedWorkflow:
     workflow_id: str
-    history_length: int = 0
-    """At the last activation that the guard has seen."""
+    unseen_length: int | None = None
+    """Its history's length at the last query, as long as the guard has not seen its code run."""
     replayed_to: int | None = None
     """The last event on which its code ran, unless that is known to have been a real task."""
 
@@ -51,8 +51,9 @@ class EarlyQueryGuard:
     def protect(self, workflow_id: str, run_id: str, history_length: int) -> None:
         """Install the guard while a workflow answers a query, in time for that very answer. Any thread may call it."""
         self.install()
+        # Until the guard has seen its code run, a poll from before the patch may have moved it on.
         cached = self._cached.get(run_id)
-        if cached is None or cached.history_length != history_length:  # It came by a poll from before the patch.
+        if cached is None or cached.unseen_length not in (None, history_length):
             self._cached[run_id] = _CachedWorkflow(workflow_id, history_length, replayed_to=history_length)
 
     async def _note(self, activation: Activation) -> None:
@@ -61,10 +62,10 @@ class EarlyQueryGuard:
                 self._cached[activation.run_id] = _CachedWorkflow(job.initialize_workflow.workflow_id)
             elif job.HasField("remove_from_cache"):
                 self._cached.pop(activation.run_id, None)
-        if cached := self._cached.get(activation.run_id):
-            cached.history_length = activation.history_length
-            if not all(job.HasField("query_workflow") for job in activation.jobs):
-                cached.replayed_to = activation.history_length if activation.is_replaying else None
+        cached = self._cached.get(activation.run_id)
+        if cached and not all(job.HasField("query_workflow") for job in activation.jobs):
+            cached.unseen_length = None
+            cached.replayed_to = activation.history_length if activation.is_replaying else None
 
     async def _check(self, completion: Completion) -> None:
         # The next task waits for this answer, so it cannot meet the cached workflow first.

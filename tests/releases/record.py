@@ -19,7 +19,6 @@ import tomllib
 from contextlib import closing
 from pathlib import Path
 
-import zstandard
 from temporalio.api.history.v1 import History
 from temporalio.client import Client
 
@@ -30,6 +29,7 @@ import stories
 from support.checks.stored_models import stored_models
 from support.harness import project as projects
 from support.harness.releases import FOLDER, place_of, recorded_worker
+from takeback.store.blobs.compression import decompress
 from takeback.worker.embedded import download
 
 TESTS = FOLDER.resolve().parent
@@ -113,7 +113,7 @@ def contents_of(path):
     yield data
     while path.suffix == ".pack" and data:  # A digest, a length and a zstd frame, over and over.
         end = 36 + int.from_bytes(data[32:36], "little")
-        yield zstandard.ZstdDecompressor().decompressobj().decompress(data[36:end])
+        yield decompress(data[36:end])
         data = data[end:]
 
 

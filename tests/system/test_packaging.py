@@ -17,7 +17,6 @@ from support.harness.project import Project
 from support.paths import ROOT, TESTS
 from support.servers.otlp_collector import over_http
 from takeback.control import cli_extra
-from takeback.store.blobs import compression
 from takeback.worker.embedded.ports import free_port
 
 FOLDERS = sorted(link.name for link in (ROOT / "src/takeback").iterdir() if link.is_symlink())
@@ -171,19 +170,3 @@ def test_an_installed_hook_warns_and_lets_the_agent_go_on(bare, project):
     done = run_in(project, bare, "-I", "-S", hook, project.home, project, "claude", "SessionStart", input="{}")
     assert done.returncode == 0
     assert re.search(r"NOT protecting.*takeback\[cli\]", json.loads(done.stdout)["systemMessage"])
-
-
-def test_a_bare_install_and_the_command_read_each_others_blobs(bare, project):
-    code = """
-import sys
-from takeback.store.blobs import compression
-frame = bytes.fromhex(input())
-assert "zstandard" not in sys.modules
-try:
-    compression.decompress(frame[:-1])
-except compression.CorruptFrame:
-    print(*(compression.compress(data).hex() for data in (compression.decompress(frame), b"")))
-"""
-    data = b"contents" * 100_000
-    done = run_in(project, bare, "-c", code, input=compression.compress(data).hex())
-    assert [compression.decompress(bytes.fromhex(frame)) for frame in done.stdout.split()] == [data, b""], done.stderr

@@ -4,9 +4,7 @@ A thread pool does not pass context variables on, so that work's effects would g
 patch of the whole process. It is made only once a step has begun and the program has imported a kind of effect.
 """
 
-import concurrent.futures.thread
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -23,11 +21,11 @@ _running_steps: set[object] = set()
 @contextmanager
 def during_step() -> Iterator[None]:
     """Patch thread pools now if effects are in use, and else as soon as they are."""
+    in_use.when_in_use(_patch_submit)
     step = object()
     with _lock:
         _running_steps.add(step)
     try:
-        in_use.when_in_use(_patch_submit)
         yield
     finally:
         with _lock:
@@ -35,17 +33,11 @@ def during_step() -> Iterator[None]:
             in_use.steps_with_unmarked_work.discard(step)
 
 
-def _is_unmarked_pool_work() -> bool:
-    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
-    return find_recorder.get() is None and concurrent.futures.thread.__file__ in files
-
-
 @cache
 def _patch_submit() -> None:
     """Wrap `ThreadPoolExecutor.submit`, once. It carries only takeback's own variables, and only from an activity."""
-    if _is_unmarked_pool_work():  # The first import of a kind is in work that was submitted before this.
-        with _lock:
-            in_use.steps_with_unmarked_work.update(_running_steps)
+    with _lock:  # Any of them may have submitted work already.
+        in_use.steps_with_unmarked_work.update(_running_steps)
     submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @wraps(submit)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 PROGRAM = """
-import asyncio, json, os, sys
+import asyncio, json, os, sys, threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from temporalio import activity, workflow
@@ -33,8 +33,13 @@ async def work() -> None:
         from takeback.effects import commands
     with ThreadPoolExecutor(1) as pool:
         job = os.getpid if imported == "never" else make_folder
+        may_go = threading.Event()
+        submitted = pool.submit(lambda: may_go.wait() and job())
+        if imported == "after the submit":
+            from takeback.effects import commands
+        may_go.set()
         try:
-            await asyncio.wrap_future(pool.submit(job))
+            await asyncio.wrap_future(submitted)
         except TakebackError as error:
             seen["refusals"].append([error.code, os.path.exists("made")])
             await asyncio.wrap_future(pool.submit(job))
@@ -97,5 +102,6 @@ def test_an_effect_in_a_thread_pool_is_journaled(patched, imported):
     assert seen["pools"] and not seen["refusals"]
 
 
-def test_an_effect_that_is_first_imported_in_a_pool_is_refused_once_and_not_lost(patched):
-    assert patched("on", "in the pool")["refusals"] == [["late_import", False]]
+@pytest.mark.parametrize("imported", ["in the pool", "after the submit"])
+def test_an_effect_that_is_imported_too_late_is_refused_once_and_not_lost(patched, imported):
+    assert patched("on", imported)["refusals"] == [["late_import", False]]

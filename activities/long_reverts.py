@@ -8,7 +8,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.model.orders import Revert, RevertSeveral, SearchArchive
 from takeback.contract.model.reports import RevertReport
-from takeback.effects.revert import archive_search, batch, dispatch, out_of_order
+from takeback.effects.revert import after_older_actions, archive_search, batch, dispatch
 from takeback.effects.tracking import revert_status
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.stored_run import StoredRun
@@ -62,7 +62,7 @@ class _BatchReverter:
         if index == len(self.results):
             together = batch.carry_out(self._workspace, self._singles[index:])
             pairs = zip(self._singles[index:], together.results, strict=False)
-            noted = [out_of_order.record(self._workspace.run, single, result) for single, result in pairs]
+            noted = [after_older_actions.record(self._workspace.run, single, result) for single, result in pairs]
             self.results += noted or [dispatch.carry_out(self._workspace, self._singles[index])]
             self.must_stop = not together.is_noted
         return self.results[index]

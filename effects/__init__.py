@@ -2,11 +2,14 @@
 
 To add a kind of effect:
 
-1. Make a package here, beside `mail` and `http`, and list it under `packages` in pyproject.toml.
+1. Make a package here, beside `mail` and `http`, and add it to `packages` and this layer's order in pyproject.toml.
+   If it needs a library, give it an extra there, and import that under `needing`, as `http/__init__.py` does.
 2. Subclass `Effect` (base/effect.py) in it, with a `kind`, a `summary`, `check` and `revert`.
-3. Call `record(effect, label)` (base/recorder.py) just before the change is made.
+3. Make the change inside `with record(effect, label)` (base/recorder.py), which journals it first.
 4. Add the kind and its module to `_BUILT_IN` in base/registry.py, so that a worker can load it.
 5. If users import the package, add it to `_PUBLIC` below.
+6. If it acts on a server that may be `localhost`, give its address in `_address_of` in base/localhost.py.
+7. Name it in the help of `--kind` (control/cli/options.py) and of MCP's `kind` (control/mcp/tools/journal.py).
 
 A kind in another distribution needs only steps 2 and 3, and an entry point: see "Adding a kind" in docs/effects.md.
 

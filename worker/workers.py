@@ -15,7 +15,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.model.base import build_all
 from takeback.store.home import Home
 from takeback.store.shared.configuration import own_bucket
-from takeback.worker.connection.screening import screen_tasks
+from takeback.worker.connection.unsigned_tasks import screen_tasks
 from takeback.worker.embedded.services import Services
 from takeback.worker.patches.early_queries import guard_against_early_queries
 from takeback.worker.plugin.sandbox import with_takeback

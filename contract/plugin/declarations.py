@@ -92,7 +92,7 @@ def read_only(target: T, /) -> T: ...
 @overload
 def read_only(*, label: str | None = None) -> StepDeclaration: ...
 def read_only(target: Any = None, /, *, label: str | None = None) -> Any:
-    """A step that changes nothing."""
+    """Declare that a step changes nothing, so that a revert passes over it."""
     return _apply(StepDeclaration("read_only", "safe", label), target)
 
 

@@ -7,7 +7,11 @@ To add a signal, such as `recovery.approve`:
 3. Write its `check`, `begin` and, if it gives an order, `end` functions here. `interventions.py` has examples.
 4. Add those to `_RULES` in `contract/run.py`.
 5. If it changes the state, add a transition to `transitions.py`, and run `docs/state_diagram.py`.
-6. To have it listed among a run's requests, add it to `contract/model/request_log.py`.
+6. If it can write to the workspace, add it to `_WRITING_COMMANDS` in `workflows/recovery.py`, or it gets no pre-check.
+   If an agent may send it, add it to `_AN_AGENTS_COMMANDS` in `contract/model/requests.py`.
+7. To have it listed among a run's requests, `emit` an event in its `begin`, map that to the command in
+   `contract/model/request_log.py`, and give it words in `_VERBS` in `control/output/requests.py`.
+8. For the console, add it to `ApiAsked` in `control/console/schemas.py`. Describe it in `docs/contract.md`.
 
 A new order goes in `contract/model/orders.py` and in `revival.py`'s table, and each host has to carry it out.
 People send a request through `Operator`, in `control/client/operator.py`.

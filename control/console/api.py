@@ -20,7 +20,7 @@ from takeback.control.console.long_poll import LONGEST_WAIT, LongPolls
 from takeback.control.console.redactor import ListRedactor, RunRedactor
 from takeback.control.console.responses import JsonReply
 from takeback.control.console.tokens import ConsoleUser
-from takeback.control.console.viewers import redacting_route
+from takeback.control.console.viewer_redaction import redacting_route
 from takeback.control.console.views import RunViews
 from takeback.control.workspace import browse, open
 from takeback.store.runs.log import now

@@ -3,7 +3,7 @@
 from takeback.contract.extras import needing
 
 with needing("cloud"):
-    from takeback.effects.cloud.tool import perform
+    from takeback.effects.cloud.mcp_tool import perform
     from takeback.effects.cloud.tracking import track
 
 __all__ = ["perform", "track"]

@@ -14,7 +14,7 @@ import s3transfer.futures
 from botocore.client import BaseClient
 from botocore.credentials import RefreshableCredentials
 
-from takeback.contract.private_names import Library
+from takeback.contract.library_checks import Library
 
 BOTO3 = Library("boto3", boto3.__version__, ">=1.36,<1.46")
 

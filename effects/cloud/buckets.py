@@ -15,7 +15,7 @@ from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import CloudCall, CloudEffect, ReversibleCloudEffect, code_of, pages
 from takeback.effects.cloud.created import OWNER_TAG, CreatedResource, ResourceIdentity
-from takeback.effects.cloud.settings import SettingDigests, read_settings
+from takeback.effects.cloud.settings_conflicts import SettingDigests, read_settings
 from takeback.store.system.atomic_files import write_file
 
 _MOST_NAMED = 100

@@ -15,7 +15,7 @@ from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import FAILURES, LONGEST_CALL, CloudCall, NoWayBack, ReversibleCloudEffect
-from takeback.effects.cloud.settings import OwnChanges, SettingDigests
+from takeback.effects.cloud.settings_conflicts import OwnChanges, SettingDigests
 from takeback.store.system.atomic_files import write_file
 
 OWNER_TAG = "takeback:created-by"

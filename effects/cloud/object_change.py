@@ -13,7 +13,7 @@ from takeback.effects.base.aliases import Aliases
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.s3_object import ObjectState, S3Object, StoredObject
-from takeback.effects.cloud.settings import OwnChanges
+from takeback.effects.cloud.settings_conflicts import OwnChanges
 from takeback.store.blobs.store import Blobs
 from takeback.store.system.atomic_files import write_file
 

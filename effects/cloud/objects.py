@@ -15,7 +15,7 @@ from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import FAILURES, CloudCall, NoWayBack, ReversibleCloudEffect, describe_error, remedy
 from takeback.effects.cloud.object_change import ObjectChange, ObjectReverter
 from takeback.effects.cloud.s3_object import ObjectState, S3Object
-from takeback.effects.cloud.settings import digest_of
+from takeback.effects.cloud.settings_conflicts import digest_of
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.chunks import CHUNK
 from takeback.store.system.atomic_files import write_file

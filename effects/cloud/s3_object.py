@@ -13,7 +13,7 @@ from botocore.exceptions import ClientError
 from pydantic import BaseModel
 
 from takeback.effects.cloud.call import code_of
-from takeback.effects.cloud.settings import SettingDigests, digest_of
+from takeback.effects.cloud.settings_conflicts import SettingDigests, digest_of
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.chunks import CHUNK, file_entry, stored_chunks
 from takeback.store.snapshots.trees import FILE, Entry

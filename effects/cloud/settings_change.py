@@ -7,7 +7,7 @@ from takeback.effects.cloud.buckets import SETTINGS, CreatedBucket
 from takeback.effects.cloud.call import FAILURES, CloudCall, CloudEffect
 from takeback.effects.cloud.queues import CreatedQueue
 from takeback.effects.cloud.s3_object import S3Object
-from takeback.effects.cloud.settings import OwnChanges, SettingDigests
+from takeback.effects.cloud.settings_conflicts import OwnChanges, SettingDigests
 
 _BUCKET_CALLS = {
     operation: name

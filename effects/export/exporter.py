@@ -18,7 +18,7 @@ from takeback.effects.export.destination import ExportFolder
 from takeback.effects.export.dumps import DUMPS, DumpWriter, entry_of, was_there
 from takeback.effects.export.points import Point, RunCommit, shown_time
 from takeback.effects.export.replaced_databases import ReplacedDatabase, database_of, replaced_in
-from takeback.effects.export.timeline import RunTimeline
+from takeback.effects.export.stored_moments import RunTimeline
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.objects import GitFailed
 from takeback.effects.files.paths import parent_of, relative

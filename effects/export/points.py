@@ -11,7 +11,7 @@ from typing import Literal
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, some
 from takeback.contract.times import EXAMPLES, parse_time
-from takeback.effects.export.timeline import RunTimeline
+from takeback.effects.export.stored_moments import RunTimeline
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.repository import repositories
 from takeback.store.blobs.store import Blobs, Damaged

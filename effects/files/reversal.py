@@ -6,8 +6,8 @@ from pathlib import Path
 
 from takeback.effects.files.ambiguous_changes import left_alone
 from takeback.effects.files.builds.bytecode import outdate_bytecode
-from takeback.effects.files.builds.freshness import backdate, long_ago, plan_freshness
 from takeback.effects.files.builds.rebuilt import ChangedBuilds, narrow_access
+from takeback.effects.files.builds.restored_file_times import backdate, long_ago, plan_freshness
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.git.plan.planner import plan_repositories

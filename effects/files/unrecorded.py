@@ -1,6 +1,6 @@
 """The effect that stands for changes to files which were not protected."""
 
-from takeback.effects.base.unknown import Unknown
+from takeback.effects.base.unrecorded import Unknown
 
 
 class UnrecordedFiles(Unknown):

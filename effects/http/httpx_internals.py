@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx
 
-from takeback.contract.private_names import Library
+from takeback.contract.library_checks import Library
 
 HTTPX = Library("httpx", httpx.__version__, ">=0.27,<0.30")
 

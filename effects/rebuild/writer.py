@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.files.builds.freshness import backdate_copied_outputs
+from takeback.effects.files.builds.restored_file_times import backdate_copied_outputs
 from takeback.effects.files.paths import ancestors_of, parent_of, relative
 from takeback.effects.files.permissions import apply_permissions, without_privileges
 from takeback.effects.files.writer import sync_roots, write_stored

@@ -6,7 +6,7 @@ from datetime import datetime
 from takeback.effects.base.context import Site
 from takeback.effects.base.localhost import is_at_localhost
 from takeback.effects.base.recorder import EffectRecorder, RunRecorder
-from takeback.effects.base.unknown import Unknown
+from takeback.effects.base.unrecorded import Unknown
 from takeback.effects.mail.outbox import Delivery, when
 from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.store.maintenance.owners import RUNS, BlobOwner

@@ -11,7 +11,7 @@ from takeback.effects.base.recorder import EffectRecorder, RunRecorder
 from takeback.effects.export import replaced_databases
 from takeback.effects.files import selectors
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.revert import files, out_of_order, reverter
+from takeback.effects.revert import after_older_actions, files, reverter
 from takeback.effects.tracking import mcp_calls, overlapping_runs, state_records
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.effects.tracking.workspace import Workspace
@@ -71,7 +71,7 @@ def _matched_paths(workspace: Workspace, query: PrecheckQuery, unrecorded: dict[
 def carry_out(workspace: Workspace, order: Revert, around: Around = nullcontext) -> RevertReport:
     # A tool call could take a lock that the revert of an outside effect needs.
     with mcp_calls.barred(workspace.run) if outside_ref(order.action) else nullcontext():
-        return out_of_order.record(workspace.run, order, _carry_out(workspace, order, around))
+        return after_older_actions.record(workspace.run, order, _carry_out(workspace, order, around))
 
 
 def _carry_out(workspace: Workspace, order: Revert, around: Around) -> RevertReport:

@@ -18,7 +18,7 @@ from takeback.effects.files.disk import Disk
 from takeback.effects.files.git import repository
 from takeback.effects.files.paths import relative
 from takeback.effects.files.reversal import Reversal, clean_up_attempt, revert
-from takeback.effects.revert import out_of_order
+from takeback.effects.revert import after_older_actions
 from takeback.effects.revert.file_records import FileRevertRecord
 from takeback.effects.tracking import overlapping_runs, state_records
 from takeback.effects.tracking.workspace import Workspace
@@ -105,7 +105,7 @@ def apply(
     if order.redo:
         source = Changeset.load(blobs, action.receipt) if action.receipt else effect
     else:
-        source = out_of_order.without_reverted_older(workspace, action, effect)
+        source = after_older_actions.without_reverted_older(workspace, action, effect)
     paths = selectors.absolute(workspace.path, order.paths)
     selected = selectors.with_their_folders(source, selectors.matching(source, paths))
     meant = selected | selectors.matching(effect, paths)

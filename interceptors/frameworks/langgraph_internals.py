@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from inspect import getclosurevars
 from typing import Any
 
-from takeback.contract.private_names import Library
+from takeback.contract.library_checks import Library
 
 _PACKAGE = "temporalio.langgraph"
 _SCRATCHPAD_KEY = "__pregel_scratchpad"

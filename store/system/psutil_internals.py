@@ -2,7 +2,7 @@
 
 import psutil
 
-from takeback.contract.private_names import Library
+from takeback.contract.library_checks import Library
 
 PSUTIL = Library("psutil", psutil.__version__, ">=7.0,<7.3")
 

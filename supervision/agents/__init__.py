@@ -3,7 +3,7 @@
 To add an agent called `name`, so that `takeback run --agent name` works:
 
 1. Write `name/adapter.py` here, with a subclass of `adapter.Adapter` called `Name`. `registry.py` finds it by those
-   two names. It turns the program's output and hooks into the events of `events.py`. `opencode/` is a short example.
+   two names. It turns the program's output and hooks into the events of `events.py`. `gemini/` is an example.
 2. Add the name to `BUILT_IN_AGENTS` in `contract/names.py`.
 3. Add `takeback.supervision.agents.name` to `packages` in `pyproject.toml`.
 4. Name it in the help of `--agent` in `control/cli/commands/run.py`, and describe it in `docs/adapters.md`.
@@ -12,8 +12,9 @@ To add an agent called `name`, so that `takeback run --agent name` works:
 
 So that `takeback init --agent name` also protects the conversations that a person starts:
 
-6. In `supervision/hooks/payloads.py`, list its hooks in `EVENTS` and its tools in `_SHELLS` and `_EDITORS`. Add it to
-   `HookEvent.call`, and to `HookEvent.answer` if it takes a refusal in another form.
+6. In `supervision/hooks/payloads.py`, list its hooks in `EVENTS` and its tools in `_SHELLS`, `_EDITORS` and
+   `_WAITING`. Give it a branch in `HookEvent.call`, whose last one is opencode's, and in `HookEvent.answer` if it
+   takes a refusal in another form.
 7. In `control/interactive/install/installer.py`, add a method `_name` that writes its settings, and a line to
    `_STEPS`. Name it in the help of `--agent` in `control/cli/commands/init.py`.
 8. Add its settings file to `_HOOK_FILES` in `effects/tracking/conversation.py`.

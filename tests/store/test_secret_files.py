@@ -15,7 +15,7 @@ from takeback.contract.policy.settings import AgentSettings, NotifySettings, Pro
 from takeback.control.console import output
 from takeback.control.console.redactor import RunRedactor
 from takeback.control.console.tokens import ConsoleUser
-from takeback.control.console.viewers import redacting_route
+from takeback.control.console.viewer_redaction import redacting_route
 from takeback.effects.files.patch import patches
 from takeback.effects.sql.postgres.describe import _without_secrets
 from takeback.store.blobs.store import Blobs

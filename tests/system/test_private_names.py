@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from support.harness.bare_install import PROJECT
 from support.paths import ROOT
 from takeback.contract.errors import TakebackError
-from takeback.contract.private_names import Library
+from takeback.contract.library_checks import Library
 
 DOCUMENTED = {"_exit", "_asdict", "_fields", "_make", "_replace"}
 """Of `os` and of named tuples."""

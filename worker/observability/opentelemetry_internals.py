@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter
 from opentelemetry.sdk.version import __version__
 
-from takeback.contract.private_names import Library
+from takeback.contract.library_checks import Library
 
 SDK = Library("opentelemetry-sdk", __version__, ">=1.40,<1.47")
 

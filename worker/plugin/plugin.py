@@ -39,7 +39,7 @@ from takeback.interceptors.workflow import Deployment, WorkflowInbound
 from takeback.store.policy_files import load_one
 from takeback.worker.connection.encryption import encrypted, is_encrypted
 from takeback.worker.connection.keys import Keys
-from takeback.worker.connection.screening import screen_tasks
+from takeback.worker.connection.unsigned_tasks import screen_tasks
 from takeback.worker.isolation.server_key import ServerKey
 from takeback.worker.patches.early_queries import EarlyQueryGuard
 from takeback.worker.plugin.effect_interceptor import EffectsInterceptor

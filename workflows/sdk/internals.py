@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import temporalio
 from temporalio import activity, workflow
 
-from takeback.contract.private_names import Library
+from takeback.contract.library_checks import Library
 
 if TYPE_CHECKING:
     from temporalio.bridge.proto import activity_task, workflow_activation, workflow_completion

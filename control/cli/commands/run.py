@@ -79,7 +79,7 @@ def run(
     its tool calls separately. Give - as PROMPT to read the prompt from standard input.
     """
     from takeback.control import movable_runs
-    from takeback.control.runs import start, targets
+    from takeback.control.runs import agent_choices, start
     from takeback.store.policy_files import load_policy
     from takeback.store.runs.stored_run import AgentJob
 
@@ -92,10 +92,10 @@ def run(
     root = start.workspace_at(workspace or session.here)
     policy = load_policy(root, policy_file)
     if agent:
-        job = AgentJob(agent, text_of(words[0], "prompt"), list(words[2:]), targets.agents_for(policy, agent))
+        job = AgentJob(agent, text_of(words[0], "prompt"), list(words[2:]), agent_choices.agents_for(policy, agent))
         spec, agent_targets = (
             start.agent_spec(root, job, policy, run_id, retry_safe),
-            targets.targets_of(job.agents, model),
+            agent_choices.targets_of(job.agents, model),
         )
     else:
         spec = start.command_spec(root, list(words), policy, run_id, retry_safe)
@@ -104,7 +104,7 @@ def run(
     if wants_movable:
         movable = movable_runs.should_be_movable(policy, movable, session.services.target.embedded)
     stored, foreground, notes = _set_up(
-        session, spec, policy, targets.supervised(policy, agent_targets), detach, movable
+        session, spec, policy, agent_choices.supervised(policy, agent_targets), detach, movable
     )
     if detach:
         foreground.go()
@@ -135,7 +135,7 @@ def _set_up(
     from takeback.contract.text import printable
     from takeback.control import movable_runs
     from takeback.control.operations.session import signed
-    from takeback.control.runs import start, targets
+    from takeback.control.runs import agent_choices, start
     from takeback.supervision.process.foreground import Foreground
     from takeback.supervision.process.quoted_prompts import quote_in
 
@@ -157,7 +157,7 @@ def _set_up(
             quote_in(stored.output, signed(None).get("by"), spec.job.task, secrets_in(spec.environment))
             notes["permissions"] = start.plan_first_launch(stored, supervised["targets"][0])
             screen.note(("takeback: ", "bold"), f"Permissions: {notes['permissions']}")
-            for gap in targets.unusable_fallbacks(spec.job, policy, spec.environment):
+            for gap in agent_choices.unusable_fallbacks(spec.job, policy, spec.environment):
                 screen.warn(gap)
         foreground = Foreground(stored, detach or spec.job is not None)
         try:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Effect, Stuck
-from takeback.effects.base.unknown import Unknown
+from takeback.effects.base.unrecorded import Unknown
 from takeback.effects.sql.databases.entries import UNREAD, entry_in, unread
 from takeback.effects.sql.databases.snapshots import snapshot_of
 

@@ -3,14 +3,14 @@
 from takeback.contract.extras import needing
 
 with needing("sql"):
-    from takeback.effects.sql.postgres.activity import is_empty, is_unwritten_since
     from takeback.effects.sql.postgres.address import absolute, name_of
     from takeback.effects.sql.postgres.drivers.detect import track, track_sqlalchemy
     from takeback.effects.sql.postgres.found import identity_at, snapshot_found, without_journaled
+    from takeback.effects.sql.postgres.mcp_tool import execute
     from takeback.effects.sql.postgres.snapshot_effect import changes
     from takeback.effects.sql.postgres.snapshots import snapshot
-    from takeback.effects.sql.postgres.tool import execute
     from takeback.effects.sql.postgres.unrestorable import unrestorable
+    from takeback.effects.sql.postgres.write_detection import is_empty, is_unwritten_since
 
 __all__ = [
     "absolute",

@@ -7,7 +7,7 @@ from takeback.contract.errors import TakebackError
 from takeback.effects.base.effect import Effect
 from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.databases.entries import JOURNALING, UNREAD, DatabaseEntry
-from takeback.effects.sql.postgres import activity
+from takeback.effects.sql.postgres import write_detection
 from takeback.effects.sql.postgres.snapshots import snapshot
 from takeback.store.runs import effect_log
 
@@ -16,16 +16,16 @@ def snapshot_found(recorder: EffectRecorder, url: str, database: DatabaseEntry) 
     """Take a snapshot, unless the server's counters show that nothing has changed since the last."""
     previous = database["snapshot"]
     try:
-        now = activity.activity(url)
+        now = write_detection.activity(url)
     except TakebackError as error:
         if error.code != "unreachable" or not previous:
             raise
         database.pop("activity", None)
         return snapshot(recorder, url, previous)  # It may have been dropped.
-    is_unchanged = previous and "activity" in database and activity.is_unchanged(database["activity"], now)
+    is_unchanged = previous and "activity" in database and write_detection.is_unchanged(database["activity"], now)
     if not is_unchanged:
         if UNREAD in database or "log_offset" not in database:
-            activity.refuse_if_locked(url)
+            write_detection.refuse_if_locked(url)
         previous = snapshot(recorder, url, previous)
     database["activity"] = now
     return previous
@@ -46,5 +46,5 @@ def without_journaled(
 def identity_at(url: str) -> str | None:
     """Return what identifies the database under any of its addresses, or None if it cannot be reached."""
     with suppress(TakebackError):
-        return activity.identity_of(url)
+        return write_detection.identity_of(url)
     return None

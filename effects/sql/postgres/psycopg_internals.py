@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from takeback.contract.extras import needing
-from takeback.contract.private_names import Library
+from takeback.contract.library_checks import Library
 
 with needing("sql"):
     import psycopg

@@ -69,7 +69,7 @@ class FileProperties:
 
 @dataclass(frozen=True)
 class DatabaseImage:
-    """All but a database's tables, before or after a change. It holds only what differs between the two."""
+    """A database's state outside its tables, before or after a change. It holds only what differs between the two."""
 
     items: tuple[SchemaItem, ...] = ()
     counters: Counters = field(default_factory=dict)

@@ -33,7 +33,7 @@ from takeback.effects.mail import smtp
 from takeback.effects.revert import reverter
 from takeback.effects.sql import postgres as postgres_engine
 from takeback.effects.sql import sqlite as sqlite_engine
-from takeback.effects.sql.postgres import tool as postgres_tool
+from takeback.effects.sql.postgres import mcp_tool as postgres_tool
 from takeback.effects.sql.sqlite import handle
 from takeback.effects.tracking import mcp_calls
 from takeback.store.system.process_id import pid_of

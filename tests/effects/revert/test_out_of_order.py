@@ -12,7 +12,7 @@ from takeback.contract.model.orders import Revert
 from takeback.contract.model.reports import EffectPart, RevertReport
 from takeback.effects.base import disk_full
 from takeback.effects.files import writer
-from takeback.effects.revert import dispatch, files, out_of_order
+from takeback.effects.revert import after_older_actions, dispatch, files
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.runs.log import now
@@ -138,10 +138,10 @@ def test_a_redo_claims_a_commit_only_if_it_returns_it(run, is_already_undone):
 def test_rows_get_a_warning(run):
     older, newer = (run.act(f"touch {name}").model_copy(update={"kind": "sql"}) for name in "ab")
     taken = RevertReport(taken=EffectPart())
-    out_of_order.record(run.stored, Revert(action=older), taken)
-    assert out_of_order.record(run.stored, Revert(action=newer), taken).note is None
+    after_older_actions.record(run.stored, Revert(action=older), taken)
+    assert after_older_actions.record(run.stored, Revert(action=newer), taken).note is None
     newer.status = "stuck"
-    assert "while a1 went back" in out_of_order.record(run.stored, Revert(action=newer), taken).note
+    assert "while a1 went back" in after_older_actions.record(run.stored, Revert(action=newer), taken).note
 
 
 def test_a_redo_that_has_written_waits_for_room_to_say_so(run, monkeypatch):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import asyncpg
 
-from takeback.contract.private_names import Library
+from takeback.contract.library_checks import Library
 
 ASYNCPG = Library("asyncpg", asyncpg.__version__, ">=0.30,<0.33")
 

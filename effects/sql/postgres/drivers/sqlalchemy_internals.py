@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy
 
-from takeback.contract.private_names import Library
+from takeback.contract.library_checks import Library
 
 SQLALCHEMY = Library("sqlalchemy", sqlalchemy.__version__, ">=2,<2.2")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import aiosqlite
 
-from takeback.contract.private_names import Library
+from takeback.contract.library_checks import Library
 
 AIOSQLITE = Library("aiosqlite", aiosqlite.__version__, ">=0.20,<0.23")
 

@@ -8,7 +8,7 @@ from temporalio.converter import ActivitySerializationContext, WorkflowSerializa
 
 from takeback.worker.connection.encryption import Encryption
 from takeback.worker.connection.keys import Keys
-from takeback.worker.connection.screening import REFUSED, TaskScreen
+from takeback.worker.connection.unsigned_tasks import REFUSED, TaskScreen
 from takeback.worker.isolation.server_key import ServerKey
 
 BEFORE, SINCE, AFTER = 10, 20, 30

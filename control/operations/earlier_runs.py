@@ -6,14 +6,16 @@ A checkpoint after a run starts a new one, which must not hide them.
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from itertools import islice, pairwise
+from typing import TYPE_CHECKING
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
-from takeback.contract.model.journal import checkpoint_number
-from takeback.contract.model.state import RunState
 from takeback.control.client.local import LocalOperator
 from takeback.control.operations.session import Session
+
+if TYPE_CHECKING:  # `status` imports this module, and is quicker without the models.
+    from takeback.contract.model.state import RunState
 
 RUNS_CONSIDERED = 50
 
@@ -80,6 +82,9 @@ async def runs_back_to(session: Session, operator: LocalOperator, to: str) -> li
 
     Empty where the newest run is meant, or no run has it.
     """
+    from takeback.contract.model.journal import checkpoint_number
+    from takeback.contract.model.state import RunState
+
     runs = list(islice(session.runs_here(), 2))
     if len(runs) < 2 or _has(RunState.model_validate(await operator.state(runs[0].spec.run_id)), to):
         return []  # That needed no look at the store.
@@ -95,7 +100,7 @@ async def runs_back_to(session: Session, operator: LocalOperator, to: str) -> li
     return _ids(newer[:-1], newer[-1], to) if newer and is_start else []
 
 
-def _has(state: RunState, name: str) -> bool:
+def _has(state: "RunState", name: str) -> bool:
     """Whether a run has a checkpoint of that name.
 
     A run that began at `checkpoint LABEL` knows its first checkpoint by that label, rather than as `start`.
@@ -104,13 +109,13 @@ def _has(state: RunState, name: str) -> bool:
     return found is not None and (found.label == name or found.origin != "start" or state.setup.kind != "attached")
 
 
-def _is_hidden_by(earlier: RunState, later: RunState) -> bool:
+def _is_hidden_by(earlier: "RunState", later: "RunState") -> bool:
     """Whether the earlier run had changes in effect when the later one began."""
     was_reverted_since = any(past.at > later.journal.checkpoints[0].at for past in earlier.redoable)
     return not earlier.closed and (earlier.journal.anything_in_effect or was_reverted_since)
 
 
-def _ids(newer: list[RunState], last: RunState, to: str) -> list[str]:
+def _ids(newer: list["RunState"], last: "RunState", to: str) -> list[str]:
     between = [state for state in newer if state.journal.anything_in_effect or state.agent_live]
     if closed := next((state.setup.run_id for state in between if state.closed), None):
         id = last.setup.run_id
@@ -122,7 +127,7 @@ def _ids(newer: list[RunState], last: RunState, to: str) -> list[str]:
     return [state.setup.run_id for state in (*between, last)] if newer else []
 
 
-async def _states(session: Session, operator: LocalOperator) -> AsyncIterator[RunState]:
+async def _states(session: Session, operator: LocalOperator) -> AsyncIterator["RunState"]:
     """Yield the states of this folder's runs, newest first, as far as they can be had here.
 
     A conversation that went on after another run comes once.
@@ -137,7 +142,7 @@ async def _states(session: Session, operator: LocalOperator) -> AsyncIterator[Ru
         yield state
 
 
-async def _whole_state(session: Session, operator: LocalOperator, run_id: str) -> RunState:
+async def _whole_state(session: Session, operator: LocalOperator, run_id: str) -> "RunState":
     async with session.preview_run(operator, run_id) as preview_run:
         if preview_run.state.setup.attached and not preview_run.state.closed:
             preview_run.catch_up()

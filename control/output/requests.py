@@ -30,3 +30,9 @@ def _message_in_words(request: Json) -> str:
     if not request["text"]:
         return f"switched auto-run {'on' if request['autoRun'] else 'off'}"
     return f"{'answered' if request['question'] else 'wrote'}: {request['text']}"
+
+
+def found_undo_command(undo: Json, run_flag: str) -> str:
+    """The command line of the undo that restores a found database."""
+    actions = "".join(f" --action {each}" for each in undo.get("action", ()))
+    return f"undo --kind {undo['kind']} --force{actions}{run_flag}"

@@ -2,9 +2,9 @@
 
 from takeback.contract import names
 from takeback.contract.json_type import Json
-from takeback.contract.rules.revert import found_databases
 from takeback.contract.text import count, some
 from takeback.contract.views.revert_result import RevertedAction, RevertResult, StuckAction
+from takeback.control.output.requests import found_undo_command
 from takeback.control.output.screen import Screen
 
 NOT_WATCHED = "Only the recorded changes were reverted. What else it did (a push, a request) was not watched."
@@ -33,7 +33,7 @@ def show_preview(screen: Screen, preview: Json, in_full: bool, flag: str = "") -
     _show_migrations_left(screen, preview["migrationsLeft"])
     if undo := preview["foundUndo"]:
         how = "Add --force to restore the database too, or afterwards run:"
-        screen.line(how, " ", (f"takeback {found_databases.command_line(undo, flag)}", "bold"))
+        screen.line(how, " ", (f"takeback {found_undo_command(undo, flag)}", "bold"))
     if command != "redo" and preview.get("conversation"):
         screen.line(("Your own edits stay, except those that you made while one of its commands ran.", "dim"))
     elif command != "redo" and not (preview["attached"] or preview["inWorkflow"]):
@@ -140,7 +140,5 @@ def _show_what_helps(screen: Screen, result: RevertResult, flag: str) -> None:
         screen.line(" ".join(advice))
     if result.found_undo:
         screen.line(next(stuck.problem for stuck in result.stays if stuck.needs_force), "" if failed_count else listed)
-        screen.line(
-            "To restore the database: ", (f"takeback {found_databases.command_line(result.found_undo, flag)}", "bold")
-        )
+        screen.line("To restore the database: ", (f"takeback {found_undo_command(result.found_undo, flag)}", "bold"))
         screen.line(("That also takes back what you wrote meanwhile. --dry-run shows it, and redo returns it.", "dim"))

@@ -6,10 +6,9 @@ from datetime import datetime
 from takeback.contract.event_ids import flag_naming
 from takeback.contract.json_type import Json
 from takeback.contract.names import FILES_KIND
-from takeback.contract.rules.revert import found_databases
 from takeback.contract.text import count
 from takeback.control.output import state_words
-from takeback.control.output.requests import request_in_words
+from takeback.control.output.requests import found_undo_command, request_in_words
 from takeback.control.output.screen import Screen, Segment
 from takeback.control.output.waits import agent_in_words, taken_over_by, wait_in_words
 
@@ -172,7 +171,7 @@ def show_next(screen: Screen, status: Json, flag: str, said: frozenset[str] = fr
     spelt = {"handle": f"handle {unhandled}", "message": "message TEXT"}
     if (undo := status.get("foundUndo")) and "undo" in can:
         can.add("undo --force")
-        spelt["undo --force"] = found_databases.command_line(undo, "")
+        spelt["undo --force"] = found_undo_command(undo, "")
     if undo and status["state"] == "restored":  # They would leave the database again.
         can -= {"rollback", "undo"}
     can -= said

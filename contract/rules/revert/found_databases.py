@@ -27,8 +27,3 @@ def undo_for(journal: Journal, left: Iterable[Action]) -> Json | None:
     spans = [list(group) for is_wanted, group in groupby(standing, lambda a: a.id in wanted) if is_wanted]
     named = [f"{span[0].id}..{span[-1].id}" if span[1:] else span[0].id for span in spans]
     return {**fields, "action": named[-MOST_NAMED:]}
-
-
-def command_line(undo: Json, run_flag: str) -> str:
-    actions = "".join(f" --action {each}" for each in undo.get("action", ()))
-    return f"undo --kind {undo['kind']} --force{actions}{run_flag}"

@@ -8,7 +8,6 @@ from pydantic import Field
 
 from takeback.contract import names
 from takeback.contract.json_type import Json
-from takeback.contract.rules.revert import found_databases
 from takeback.contract.text import LABEL_LIMIT, clean
 from takeback.control.mcp.call import McpCall
 from takeback.control.mcp.secrets import resolved
@@ -21,6 +20,7 @@ from takeback.control.operations.diff import print_diff
 from takeback.control.operations.log import print_log
 from takeback.control.operations.revert import RevertOperation
 from takeback.control.operations.session import signed
+from takeback.control.output.requests import found_undo_command
 from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.tracking import mcp_calls, protection
 from takeback.effects.tracking.workspace import Workspace
@@ -178,7 +178,7 @@ class _RevertTool(McpTool):
         if result.get("failed") and self.command != "redo":
             call.screen.warn("What is in `failed` could not be taken back, and is still in effect. Tell the person.")
         if undo := call.screen.kept.get("foundUndo"):
-            line = f"takeback {found_databases.command_line(undo, call.flag_for(run.spec.run_id))}"
+            line = f"takeback {found_undo_command(undo, call.flag_for(run.spec.run_id))}"
             call.screen.warn(f"Only a person can restore a database that was found and not tracked, with `{line}`.")
         if result.get("migrationsLeft"):
             call.screen.warn("The files go back and the schema does not, so the code may not fit the database.")

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 
@@ -22,6 +23,13 @@ def test_help_loads_nothing_heavy_and_the_supervisor_loads_no_temporal():
     check = "import sys, {}; print(sorted({{'temporalio', 'pydantic', 'rich'}} & sys.modules.keys()))"
     for module in ("takeback", "takeback.control.cli.main", "takeback.supervision.supervisor"):
         assert subprocess.check_output([sys.executable, "-P", "-c", check.format(module)], text=True) == "[]\n"
+
+
+def test_run_and_status_load_no_models(project):
+    for arguments in (["run", "--", "true"], ["status"]):
+        command = [sys.executable, "-P", "-X", "importtime", "-m", "takeback.control.cli", *arguments]
+        imports = project.sh(f"{shlex.join(command)} </dev/null 2>&1")
+        assert " temporalio.client" in imports and " pydantic" not in imports
 
 
 def test_completion_offers_commands_and_runs(project):

@@ -28,7 +28,7 @@ from takeback.contract.model.reports import (
 )
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ActiveRequest, ParsedRequest, RefusedRequest, RunState, Setup
-from takeback.contract.rules import close, interventions, outbox, preconditions, workflow_reports
+from takeback.contract.rules import close, interventions, outbox, stale_requests, workflow_reports
 from takeback.contract.rules.agent import lost_machine, messages, relaunch, reports, timers
 from takeback.contract.rules.revert import archive_lookup, reverting, stages
 
@@ -241,7 +241,7 @@ class Run:
 
     def _check(self, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
         barred = self._unavailable(parsed) or lost_machine.refusal(self.state, parsed)
-        barred = barred or preconditions.refusal(self.state, parsed.request)
+        barred = barred or stale_requests.refusal(self.state, parsed.request)
         return barred or _RULES[parsed.command].check(self.state, parsed, precheck) or precheck.objection
 
     def _unavailable(self, parsed: ParsedRequest) -> Refusal | None:

@@ -9,7 +9,10 @@ To add a kind of effect:
 4. Add the kind and its module to `_BUILT_IN` in base/registry.py, so that a worker can load it.
 5. If users import the package, add it to `_PUBLIC` below.
 6. If it acts on a server that may be `localhost`, give its address in `_address_of` in base/localhost.py.
+   If its revert finds out by itself that it was done already, add it to `_COMPARE_FIRST` in revert/after_restore.py.
 7. Name it in the help of `--kind` (control/cli/options.py) and of MCP's `kind` (control/mcp/tools/journal.py).
+8. For an MCP tool, follow HTTP's through control/mcp/tools/effects.py, effect_jobs.py and http/mcp_tool.py. For
+   settings, see contract/policy/__init__.py.
 
 A kind in another distribution needs only steps 2 and 3, and an entry point: see "Adding a kind" in docs/effects.md.
 

@@ -23,7 +23,7 @@ from takeback.contract.errors import TakebackError, explain
 from takeback.contract.text import printable
 from takeback.effects.commands import outward
 from takeback.effects.tracking.workspace import Workspace
-from takeback.store.deletion import store_is_gone
+from takeback.store.deleted_home_check import store_is_gone
 from takeback.store.home import Home
 from takeback.store.runs.log import LogTransaction
 from takeback.store.runs.stored_run import StoredRun

@@ -19,7 +19,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, some
 from takeback.interceptors.telemetry.event_sink import EventSink
 from takeback.interceptors.telemetry.tracing import EventTracing
-from takeback.store.deletion import is_store_in_place
+from takeback.store.deleted_home_check import is_store_in_place
 from takeback.store.home import Home
 from takeback.store.shared.configuration import check_reachable
 from takeback.store.system.atomic_files import write_file

@@ -10,7 +10,7 @@ from takeback.contract.model.state import RunState, Setup
 from takeback.contract.plugin.carryover import decompress
 from takeback.contract.rules import revival
 from takeback.contract.run import Run
-from takeback.workflows.hosts.store import StoreHost
+from takeback.workflows.hosts.store_host import StoreHost
 from takeback.workflows.hosts.team import TeamHost
 from takeback.workflows.recovery import Recovery
 from takeback.workflows.sdk.waiting import now

@@ -7,8 +7,12 @@ To add a key, such as `[supervision] budget_usd`:
    Some of those are stored in runs, so the name is permanent, and the default must suit runs that lack it.
 3. Describe it in `docs/policy.md`.
 
-`[http]`, `[mail]`, `[agents]` and `[store]` are read by `http.py`, `mail.py`, `agents.py` and `store_table.py`. A whole
-new table also needs a line in `PolicyDocument` and `_HOMES` (`tables.py`), in `Policy` (`settings.py`) and in `combine`
-(`loading.py`). What names a command, a host or a credential must not come from a workspace's own file: see
-`TRUSTED_TABLES` and `_refuse_misplaced` in `loading.py`.
+`[http]`, `[mail]`, `[agents]` and `[store]` are read by `http.py`, `mail.py`, `agents.py` and `store_table.py`.
+
+A whole new table needs a field in `Policy` (`settings.py`). One like `[supervision]` also needs a line in
+`PolicyDocument` and `_HOMES` (`tables.py`) and in `combine` (`loading.py`). One with a module of its own, like
+`[mail]`, goes in `_EFFECTS` (`loading.py`) and among the names that `_hint` suggests (`tables.py`).
+
+What names a command, a host or a credential must not come from a workspace's own file: see `TRUSTED_TABLES` and
+`_refuse_misplaced` in `loading.py`.
 """

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from takeback.contract.secrets.assignments import assigned_values
 from takeback.contract.secrets.names import NAME_HINTS, is_recognisable, is_reference
 from takeback.contract.secrets.nested_values import Span, compiled
-from takeback.contract.secrets.tables import tabled_values
+from takeback.contract.secrets.structured_data import tabled_values
 
 _ARGUMENT = r"""("[^"\n]*+"|'[^'\n]*+'|[^\s"']++)"""
 _SAME_COMMAND = r"\b[^\n|;&]{0,200}?(?<=\s)"

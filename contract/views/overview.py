@@ -12,7 +12,7 @@ from takeback.contract.model.reports import Precheck
 from takeback.contract.model.request_log import requests_in
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ParsedRequest, RunState
-from takeback.contract.rules import failed_outcome, interventions, preconditions
+from takeback.contract.rules import failed_outcome, interventions, stale_requests
 from takeback.contract.rules.agent.reports import WHOLE_AGENT
 from takeback.contract.rules.revert import selection
 from takeback.contract.run import Run
@@ -46,12 +46,12 @@ def overview_of(run: Run, asked: Json) -> Json:
 
 def for_operators(run: RunState) -> Json:
     """The keys of the status by which several people work on one run: what to name, and who did what."""
-    question = preconditions.open_question(run)
+    question = stale_requests.open_question(run)
     answer = run.care.last_answer
     return {
         "startedAt": run.journal.checkpoints[0].at,
-        "failureId": preconditions.failure_id(run),
-        "failedAt": run.failure and preconditions.opening_of(run, run.failure).at,
+        "failureId": stale_requests.failure_id(run),
+        "failedAt": run.failure and stale_requests.opening_of(run, run.failure).at,
         "question": question and question.wire(),
         "lastAnswer": answer and answer.wire(),
         "requests": requests_in(run.events, REQUESTS_IN_STATUS),
@@ -100,7 +100,7 @@ def _may_have_changes(run: RunState, floor: int) -> bool:
 
 
 def _card(run: RunState) -> Json | None:
-    id = preconditions.failure_id(run)
+    id = stale_requests.failure_id(run)
     if id is None:
         return None
     stuck = run.journal.open_actions
@@ -119,7 +119,7 @@ def _card(run: RunState) -> Json | None:
 
 
 def _failure_card(run: RunState, failure: RunFailure) -> Json:
-    start = preconditions.opening_of(run, failure)
+    start = stale_requests.opening_of(run, failure)
     action = run.journal.find(failure.action_id)
     return {
         "at": start.at,

@@ -11,7 +11,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import Event
 from takeback.contract.model.journal import OLDER_ITEM, Action, Checkpoint, Journal
-from takeback.contract.rules.revert import found_databases, schema_gap, selection
+from takeback.contract.rules.revert import found_databases, remaining_migrations, selection
 from takeback.contract.text import printable, some
 from takeback.contract.views.revert_result import RevertedAction, RevertResult, StuckAction, Written
 from takeback.control.preview.base import PreviewRun
@@ -101,7 +101,9 @@ class _Revert:
             actions=actions,
             stays=stays,
             found_undo=found_databases.undo_for(self._journal, (self._action(stuck.id) for stuck in stays)),
-            migrations_left=[] if self._command == "redo" else schema_gap.migrations_left(self._journal, set(moved)),
+            migrations_left=[]
+            if self._command == "redo"
+            else remaining_migrations.migrations_left(self._journal, set(moved)),
             notes=self._notes(),
             unlisted=unlisted,
             moved_ids=moved,

@@ -13,7 +13,7 @@ from takeback.contract.json_type import Json
 from takeback.contract.secrets.names import WHOLE_LINE, is_ambiguous, is_secret_name, secrets_in, spellings
 from takeback.contract.secrets.nested_values import Span
 from takeback.contract.text import REDACTED, masked, secret_spans
-from takeback.control.console.token_rules import token_spans
+from takeback.control.console.secret_detection import token_spans
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun, newest_called
 from takeback.store.secrets import run_secrets

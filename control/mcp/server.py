@@ -15,7 +15,7 @@ from takeback import __version__
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.json_type import Json
 from takeback.contract.text import clean
-from takeback.control.mcp import messages, results
+from takeback.control.mcp import bounded_reader, results
 from takeback.control.mcp.call import McpCall
 from takeback.control.mcp.call_order import CallQueue, QueuedCall
 from takeback.control.mcp.context import ServerContext
@@ -62,7 +62,7 @@ async def serve(server_context: ServerContext) -> None:
     server = Server(
         "takeback", version=__version__, instructions=INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
     )
-    lines: Any = messages.lines_of(messages.take_input(), refuse)
+    lines: Any = bounded_reader.lines_of(bounded_reader.take_input(), refuse)
     async with stdio_server(stdin=lines) as (reading, writing):
         await server.run(reading, writing, server.create_initialization_options())
 

@@ -15,7 +15,7 @@ from takeback.control.operations.session import Session, signed
 from takeback.control.operations.status_announcer import StatusAnnouncer
 from takeback.control.output.stored_output import OutputPrinter
 from takeback.control.output.waits import countdown
-from takeback.store.deletion import check_run_is_stored
+from takeback.store.deleted_home_check import check_run_is_stored
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.process_id import is_alive, pid_of
 from takeback.supervision.process.foreground import Foreground

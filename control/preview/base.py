@@ -21,7 +21,7 @@ from takeback.contract.model.orders import (
 from takeback.contract.model.payload_redaction import redacted_request
 from takeback.contract.model.reports import Answer, Done, EffectPart, Held, Precheck, RevertReport
 from takeback.contract.model.state import ParsedRequest, RunState
-from takeback.contract.rules.revert import archive_lookup, found_databases, schema_gap, selection, stages
+from takeback.contract.rules.revert import archive_lookup, found_databases, remaining_migrations, selection, stages
 from takeback.contract.rules.revert.precheck import PrecheckOrders
 from takeback.contract.run import Decision, Run
 from takeback.store.runs.log import now
@@ -115,7 +115,7 @@ class PreviewRun:
             "stopsAgent": stops_agent,
             "actions": actions,
             "foundUndo": found_databases.undo_for(journal, left),
-            "migrationsLeft": [] if command == "redo" or more else schema_gap.migrations_left(journal, taken),
+            "migrationsLeft": [] if command == "redo" or more else remaining_migrations.migrations_left(journal, taken),
             **({"more": more} if more else {}),
         }
 

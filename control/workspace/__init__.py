@@ -1,1 +1,1 @@
-"""Getting files back to a person: opening, rebuilding and browsing a run's workspace, and restoring a home."""
+"""Getting files back to a person: opening, rebuilding and browsing a run's workspace."""

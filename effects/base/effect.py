@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from takeback.effects.base.in_use import mark_in_use
+from takeback.effects.base.effects_loaded import mark_in_use
 
 if TYPE_CHECKING:
     from takeback.effects.base.context import Site

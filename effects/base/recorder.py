@@ -15,7 +15,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean
 from takeback.effects.agent_calls import authors
 from takeback.effects.base.context import Site
-from takeback.effects.base.in_use import refuse_unmarked_work
+from takeback.effects.base.effects_loaded import refuse_unmarked_work
 from takeback.store.home import Home
 from takeback.store.runs import effect_log
 from takeback.store.runs.effect_log import StoredEffect

@@ -14,7 +14,7 @@ from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import CloudCall, CloudEffect, ReversibleCloudEffect, code_of, pages
-from takeback.effects.cloud.created import OWNER_TAG, CreatedResource, ResourceIdentity
+from takeback.effects.cloud.named_resources import OWNER_TAG, CreatedResource, ResourceIdentity
 from takeback.effects.cloud.settings_conflicts import SettingDigests, read_settings
 from takeback.store.system.atomic_files import write_file
 

@@ -11,7 +11,7 @@ from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import CloudCall, ReversibleCloudEffect, pages
-from takeback.effects.cloud.created import wait_until
+from takeback.effects.cloud.named_resources import wait_until
 
 _ENDED = ("shutting-down", "terminated")
 SHOWS_WITHIN = 30

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from takeback.contract.text import size_text, some
-from takeback.effects.base.aliases import Aliases
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
+from takeback.effects.base.restored_versions import Aliases
 from takeback.effects.cloud.s3_object import ObjectState, S3Object, StoredObject
 from takeback.effects.cloud.settings_conflicts import OwnChanges
 from takeback.store.blobs.store import Blobs

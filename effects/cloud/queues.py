@@ -12,7 +12,7 @@ from takeback.contract.text import count
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import CloudCall, CloudEffect
-from takeback.effects.cloud.created import OWNER_TAG, CreatedResource, ResourceIdentity, wait_until
+from takeback.effects.cloud.named_resources import OWNER_TAG, CreatedResource, ResourceIdentity, wait_until
 from takeback.effects.cloud.settings_conflicts import SettingDigests, read_settings
 from takeback.store.runs import effect_log
 from takeback.store.system.atomic_files import read_json, write_json

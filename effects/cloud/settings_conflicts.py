@@ -8,8 +8,8 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from takeback.effects.base.aliases import Aliases
 from takeback.effects.base.recorder import EffectRecorder
+from takeback.effects.base.restored_versions import Aliases
 
 SettingDigests = dict[str, str]
 """A digest of each setting that could be read."""

@@ -5,7 +5,7 @@ Every supervisor imports this, so `run` loads on first use.
 
 from typing import TYPE_CHECKING, Any
 
-from takeback.effects.base.in_use import mark_in_use
+from takeback.effects.base.effects_loaded import mark_in_use
 
 if TYPE_CHECKING:
     from takeback.effects.commands.execute import run

@@ -13,8 +13,8 @@ from dataclasses import replace
 
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
-from takeback.effects.files.ignored_files import Listed, checksum, list_ignored
-from takeback.effects.files.lost_names import LostNames
+from takeback.effects.files.guessed_renames import LostNames
+from takeback.effects.files.ignored_copies import Listed, checksum, list_ignored
 from takeback.effects.files.paths import ancestors_of
 from takeback.effects.files.plan.unstored import IGNORED_WHY
 from takeback.store.snapshots import link_targets

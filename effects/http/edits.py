@@ -5,8 +5,8 @@ import json
 import re
 from collections.abc import Collection, Iterable
 
-from takeback.effects.base.aliases import SharedSet
 from takeback.effects.base.recorder import EffectRecorder
+from takeback.effects.base.restored_versions import SharedSet
 from takeback.effects.http.stored_body import parsed
 
 Field = tuple[str, ...]

@@ -11,7 +11,7 @@ import httpx
 from takeback.contract.policy.http import Template
 from takeback.contract.text import clean, size_text
 from takeback.effects.base.recorder import EffectRecorder, OpenEffect
-from takeback.effects.http import replays, rules
+from takeback.effects.http import replayed_replies, rules
 from takeback.effects.http.compare import DESTRUCTIVE
 from takeback.effects.http.idempotency import KEY_HEADER, is_replayed
 from takeback.effects.http.redaction import RequestRedactor, as_bytes
@@ -156,12 +156,12 @@ class Recording:
 
     def _adopt_replay(self, effect: RequestEffect, reply: HttpReply, may_retry: bool) -> bool:
         """Decide whether a replayed reply stands for something that this action has to take back."""
-        tries = replays.tries_before(self._site, effect)
+        tries = replayed_replies.tries_before(self._site, effect)
         # With no key in a header, two compensations could not be told to be one.
         if any((each.is_confirmed and not each.why_not) or (each.undo and not each.operation) for each in tries):
             return False
-        if replays.predates(reply, tries[0] if tries else effect):
-            replays.disown(self._site, tries)
+        if replayed_replies.predates(reply, tries[0] if tries else effect):
+            replayed_replies.disown(self._site, tries)
             return False
         if tries:  # Their replies went missing, and this is the one that they had.
             effect.operation = tries[0].operation

@@ -9,7 +9,7 @@ from pathlib import Path
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Effect, Stuck
 from takeback.effects.http.compare import Observed, ResourceComparison, previewed_writes
-from takeback.effects.http.deletion import Deletion
+from takeback.effects.http.delete_compensation import Deletion
 from takeback.effects.http.idempotency import Key, send_once
 from takeback.effects.http.redaction import as_bytes, shown
 from takeback.effects.http.sending import StoredRequest, prepare, refused

@@ -12,9 +12,9 @@ from takeback.contract.errors import TakebackError
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.http.compare import reading, shows_resource
-from takeback.effects.http.deletion import deleted_mark, listing
+from takeback.effects.http.delete_compensation import deleted_mark, listing
 from takeback.effects.http.redaction import RequestRedactor
-from takeback.effects.http.replays import earlier_requests
+from takeback.effects.http.replayed_replies import earlier_requests
 from takeback.effects.http.request_effect import RequestEffect
 from takeback.effects.http.send_protocol import Send, extensions_of
 from takeback.effects.http.sending import StoredRequest, credentials_of, prepare, settings_of

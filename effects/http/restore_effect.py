@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from takeback.contract.bounded_parsing import check_depth, parse_json
 from takeback.contract.text import some
-from takeback.effects.base.aliases import Aliases
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
+from takeback.effects.base.restored_versions import Aliases
 from takeback.effects.files.line_matching import unified_hunks
-from takeback.effects.http.deletion import IF_HANDLED
+from takeback.effects.http.delete_compensation import IF_HANDLED
 from takeback.effects.http.edits import stamps_of
 from takeback.effects.http.idempotency import Key, send_once
 from takeback.effects.http.redaction import as_bytes, shown, unredact

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
-from takeback.effects.base.in_use import mark_in_use
+from takeback.effects.base.effects_loaded import mark_in_use
 from takeback.effects.sql.engines import engine_of
 
 __all__ = ["migration", "track"]
@@ -55,6 +55,6 @@ def migration(*tables: str, remove: bool = False) -> str:
     if not all(isinstance(each, str) for each in tables):
         raise TakebackError("bad_table", 'sql.migration takes the names of tables: sql.migration("orders", "items").')
     engine_of("postgres")
-    from takeback.effects.sql.postgres.connection import installation
+    from takeback.effects.sql.postgres.connection import install_migration
 
-    return installation.script(tables, remove)
+    return install_migration.script(tables, remove)

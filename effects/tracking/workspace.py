@@ -23,7 +23,7 @@ from takeback.contract.policy.settings import POLICY_FILE
 from takeback.contract.text import LABEL_LIMIT, clean, printable, some
 from takeback.effects.agent_calls import authors
 from takeback.effects.agent_calls.open_calls import HookState
-from takeback.effects.files import describe, ignored_files, ignored_moves
+from takeback.effects.files import describe, ignored_copies, ignored_moves
 from takeback.effects.files.ambiguous_changes import is_all_ambiguous, mark_late_changes
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import layout, ownership
@@ -125,7 +125,7 @@ class Workspace:
             snapshot = self._look_after_gap(log, blobs)
             log.state.snapshot = snapshot.save()
             log.state.counted_since = file_clock_ns()
-            ignored_files.note(self.run.folder, log.state.counted_since, snapshot, self.scope)
+            ignored_copies.note(self.run.folder, log.state.counted_since, snapshot, self.scope)
         database_files.start_counting(log)
         if log.state.databases:
             self.databases.start_counting(log)
@@ -162,7 +162,7 @@ class Workspace:
             self._journal(log, changeset, found, outcome)
             since = file_clock_ns() if keep_counting else None
             if since:
-                ignored_files.note(self.run.folder, since, found.snapshot, self.scope)
+                ignored_copies.note(self.run.folder, since, found.snapshot, self.scope)
         self.record_database_changes(log, cause, call)
         log_state.snapshot = changeset.after_ref if keep_counting else None
         log_state.counted_since = since
@@ -429,7 +429,7 @@ class Workspace:
         changeset = Changeset.between(blobs, snapshot, found.snapshot)
         run_began = (self.run.folder / "spec.json").stat().st_mtime_ns
         since = log_state.counted_since or run_began
-        ignored = ignored_files.noted(self.run.folder, since) if changeset.changes else {}
+        ignored = ignored_copies.noted(self.run.folder, since) if changeset.changes else {}
         changeset = ignored_moves.completed(changeset, found, self.scope, since, run_began, ignored)
         if beside:
             changeset = beside.removed_from(changeset)

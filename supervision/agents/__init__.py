@@ -17,6 +17,7 @@ So that `takeback init --agent name` also protects the conversations that a pers
    takes a refusal in another form.
 7. In `control/interactive/install/installer.py`, add a method `_name` that writes its settings, and a line to
    `_STEPS`. Name it in the help of `--agent` in `control/cli/commands/init.py`.
+   If it keeps its environment from hooks and MCP servers, see `forwarded_variables.py` beside the installer.
 8. Add its settings file to `_HOOK_FILES` in `effects/tracking/conversation.py`.
 9. Add its command to `tests/support/harness/real_conversation.py`.
 

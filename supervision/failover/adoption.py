@@ -28,7 +28,7 @@ from takeback.store.snapshots.trees import Snapshot
 from takeback.store.system.atomic_files import sync_folder
 from takeback.store.system.file_locks import locked
 from takeback.store.system.process_id import is_alive, pid_of
-from takeback.supervision.failover.placement import WorkspacePlacement
+from takeback.supervision.failover.place_files import WorkspacePlacement
 from takeback.supervision.process.launch import NO_PROCESS, Ending, record_end
 from takeback.supervision.process.process_tree import ProcessTree
 

@@ -11,7 +11,7 @@ import pytest
 from support.in_process.gc_runs import house  # noqa: F401
 from support.in_process.sqlite_shop import shop  # noqa: F401
 from takeback.contract.errors import TakebackError
-from takeback.control.workspace import restore_home
+from takeback.control.operations import restore_home
 from takeback.effects.base.localhost import is_at_localhost
 from takeback.store.home import Home
 from takeback.store.maintenance.backup import Backup, back_up

@@ -29,8 +29,8 @@ from takeback import Effect, record
 from takeback.contract.model.journal import Archive
 from takeback.contract.policy.settings import Policy
 from takeback.effects import cloud, commands, http, mail, sql
-from takeback.effects.base.aliases import Aliases
 from takeback.effects.base.recorder import RunRecorder
+from takeback.effects.base.restored_versions import Aliases
 from takeback.effects.revert import reverter
 from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.effects.tracking.workspace import Workspace

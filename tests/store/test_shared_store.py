@@ -20,8 +20,8 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.policy.settings import Policy, StoreSettings, SupervisionSettings
 from takeback.control.client.request_redaction import OutgoingRequest
 from takeback.control.movable_runs import upload_start
+from takeback.control.operations import restore_home
 from takeback.control.runs import start
-from takeback.control.workspace import restore_home
 from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store import machine_id

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 
 from takeback.contract.errors import TakebackError
-from takeback.store.downloads import DownloadFailed, cache, install
+from takeback.store.program_downloads import DownloadFailed, cache, install
 from takeback.store.system.file_locks import locked
 
 PROGRAM_VARIABLE = "TAKEBACK_TEMPORAL_CLI"

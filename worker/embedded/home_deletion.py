@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from takeback.contract.errors import TakebackError
-from takeback.store.deletion import is_store_in_place
+from takeback.store.deleted_home_check import is_store_in_place
 from takeback.store.system.process_id import own_id
 from takeback.worker.daemons import LOSS_POLL, Daemon, end_process
 from takeback.worker.embedded.services import Services

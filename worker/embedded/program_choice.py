@@ -17,7 +17,7 @@ from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import printable
-from takeback.store.downloads import cache
+from takeback.store.program_downloads import cache
 from takeback.store.system.atomic_files import make_folder, read_hint, write_json
 from takeback.store.system.polling import wait_until
 from takeback.worker.embedded import download

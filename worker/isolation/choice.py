@@ -10,8 +10,8 @@ import sys
 from typing import Literal
 
 from takeback.worker.isolation import LOOPBACK
+from takeback.worker.isolation.base import PrivateNetwork
 from takeback.worker.isolation.namespace import Namespace
-from takeback.worker.isolation.network import PrivateNetwork
 from takeback.worker.isolation.peers import Peers
 from takeback.worker.isolation.signed_sockets import SignedSockets
 

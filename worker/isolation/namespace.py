@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 from takeback.worker.isolation import libc
-from takeback.worker.isolation.network import PrivateNetwork, die_with_parent
+from takeback.worker.isolation.base import PrivateNetwork, die_with_parent
 
 _CLONE_NEWUSER = 0x10000000
 _CLONE_NEWNET = 0x40000000

@@ -15,8 +15,8 @@ from pathlib import Path
 from takeback.store.system.process_id import identify, own_id
 from takeback.worker.daemons import LOSS_POLL, Daemon
 from takeback.worker.isolation import LOOPBACK, UI_SOCKET
+from takeback.worker.isolation.base import PrivateNetwork
 from takeback.worker.isolation.choice import NETWORKS
-from takeback.worker.isolation.network import PrivateNetwork
 from takeback.worker.isolation.peers import Peers
 
 _BLOCK = 1 << 16

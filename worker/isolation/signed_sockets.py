@@ -17,7 +17,7 @@ from contextlib import suppress
 from functools import partial
 
 from takeback.worker.isolation import libc
-from takeback.worker.isolation.network import PrivateNetwork, die_with_parent
+from takeback.worker.isolation.base import PrivateNetwork, die_with_parent
 
 _SOCKET_AND_SECCOMP_CALLS = {"x86_64": (41, 317), "aarch64": (198, 277)}
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any
 
-from takeback.effects.base import in_use
+from takeback.effects.base import effects_loaded
 from takeback.effects.base.recorder import find_recorder, worker_tables
 
 _lock = threading.Lock()
@@ -21,7 +21,7 @@ _running_steps: set[object] = set()
 @contextmanager
 def during_step() -> Iterator[None]:
     """Patch thread pools now if effects are in use, and else as soon as they are."""
-    in_use.when_in_use(_patch_submit)
+    effects_loaded.when_in_use(_patch_submit)
     step = object()
     with _lock:
         _running_steps.add(step)
@@ -30,14 +30,14 @@ def during_step() -> Iterator[None]:
     finally:
         with _lock:
             _running_steps.discard(step)
-            in_use.steps_with_unmarked_work.discard(step)
+            effects_loaded.steps_with_unmarked_work.discard(step)
 
 
 @cache
 def _patch_submit() -> None:
     """Wrap `ThreadPoolExecutor.submit`, once. It carries only takeback's own variables, and only from an activity."""
     with _lock:  # Any of them may have submitted work already.
-        in_use.steps_with_unmarked_work.update(_running_steps)
+        effects_loaded.steps_with_unmarked_work.update(_running_steps)
     submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @wraps(submit)

@@ -42,9 +42,9 @@ from takeback.worker.connection.keys import Keys
 from takeback.worker.connection.unsigned_tasks import screen_tasks
 from takeback.worker.isolation.server_key import ServerKey
 from takeback.worker.patches.early_queries import EarlyQueryGuard
+from takeback.worker.plugin.collect_declarations import Registration, missing_compensations
 from takeback.worker.plugin.effect_interceptor import EffectsInterceptor
 from takeback.worker.plugin.monitor import PluginMonitor
-from takeback.worker.plugin.registration import Registration, missing_compensations
 from takeback.worker.plugin.sandbox import with_takeback
 from takeback.worker.plugin.tracing import PluginTracing
 from takeback.workflows.keeper import plugin_workflows

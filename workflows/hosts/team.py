@@ -23,7 +23,7 @@ from takeback.contract.model.state import RunState
 from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
 from takeback.contract.rules.agent import lost_machine
 from takeback.workflows.host_interface import cause_of
-from takeback.workflows.hosts.store import (
+from takeback.workflows.hosts.store_host import (
     ACTIVITY_OPTIONS,
     HEARTBEAT_TIMEOUT,
     LONGEST_ATTEMPT,

@@ -5,7 +5,7 @@ from takeback.contract.model.base import Refusal
 from takeback.contract.model.message_preview import preview
 from takeback.contract.model.reports import Precheck
 from takeback.contract.model.state import ParsedRequest, RunState
-from takeback.contract.rules import preconditions
+from takeback.contract.rules import stale_requests
 from takeback.contract.rules.agent import relaunch
 
 CHECKPOINT = "message"
@@ -34,7 +34,7 @@ def begin(run: RunState, parsed: ParsedRequest, precheck: Precheck, at: str) -> 
         agent_state.auto_run = request.auto_run
     payload = {"text": request.text and preview(request.text), "autoRun": agent_state.auto_run}
     may_go = bool(request.text) and request.auto_run is not False
-    question = preconditions.open_question(run) if may_go else None
+    question = stale_requests.open_question(run) if may_go else None
     if question:
         payload["question"] = question.id
         agent_state.last_answer = LastAnswer(question=question.id, by=request.by, at=at)

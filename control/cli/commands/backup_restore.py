@@ -46,7 +46,7 @@ def restore(session: "Session", source: str) -> None:
     This touches no workspace: to take an agent's work back, use `takeback undo` or `takeback rollback`. A home that
     has runs is never overwritten.
     """
-    from takeback.control.workspace import restore_home
+    from takeback.control.operations import restore_home
     from takeback.store.maintenance.backup import Backup
 
     screen = session.screen

@@ -223,7 +223,7 @@ def _finish(session: "Session", stored: "StoredRun", outcome: "ForegroundResult"
     import asyncio
 
     from takeback.control.output.stored_output import OutputPrinter
-    from takeback.store.deletion import check_run_is_stored
+    from takeback.store.deleted_home_check import check_run_is_stored
 
     screen = session.screen
     run_id = stored.spec.run_id

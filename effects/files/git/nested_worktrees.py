@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from takeback.contract.text import some
-from takeback.effects.files.git.amendment import Amendment
+from takeback.effects.files.git.exclude_from_action import Amendment
 from takeback.effects.files.git.worktrees import Worktree, linked_worktrees
 from takeback.effects.files.paths import ancestors_of
 from takeback.store.snapshots.trees import FOLDER, kind_of

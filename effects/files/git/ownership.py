@@ -13,8 +13,8 @@ from enum import Enum, auto
 from takeback.contract.text import some
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import config
-from takeback.effects.files.git.amendment import Amendment
 from takeback.effects.files.git.command_line_parsing import GitCommands
+from takeback.effects.files.git.exclude_from_action import Amendment
 from takeback.effects.files.git.nested_worktrees import CallFacts, NestedWorktrees, divide_nested
 from takeback.effects.files.git.objects import GitFailed, objects_of
 from takeback.effects.files.git.ownership_subfolder import divide_checkout

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from takeback.contract.text import some
 from takeback.effects.files.git import index
-from takeback.effects.files.git.amendment import Amendment
+from takeback.effects.files.git.exclude_from_action import Amendment
 from takeback.effects.files.git.objects import GitFailed, is_id, objects_of
 from takeback.effects.files.git.refs import common_dir_of
 from takeback.effects.files.git.repository import repositories

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from takeback.effects.files.git.amendment import Amendment
+from takeback.effects.files.git.exclude_from_action import Amendment
 from takeback.effects.files.git.objects import GitFailed, GitObjects, id_of_file, is_id, objects_of
 from takeback.effects.files.git.reflogs import STASH_LOG, ReflogLine, lines_of
 from takeback.effects.files.git.refs import STASH

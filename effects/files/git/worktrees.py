@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from takeback.effects.files.git import config
-from takeback.effects.files.git.amendment import Amendment
+from takeback.effects.files.git.exclude_from_action import Amendment
 from takeback.effects.files.git.objects import is_id
 from takeback.effects.files.git.reflogs import LARGEST_LOG, ReflogLine, added_lines
 from takeback.effects.files.git.refs import LARGEST_POINTER

@@ -85,9 +85,9 @@ def _published(address: "Address", folders: list[Path]) -> "Address":
     """
     if not address.may_be_service:
         return address
-    from takeback.effects.sql.discovery import containers, engines
+    from takeback.effects.sql.discovery import container_runtimes, containers
 
-    place = containers.of_service(engines.running(), address.host, address.port, folders)
+    place = containers.of_service(container_runtimes.running(), address.host, address.port, folders)
     return replace(address, host=place[0], port=place[1], problem=None) if place else address
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from takeback.effects.sql.discovery.engines import FAILURES, Engine
+from takeback.effects.sql.discovery.container_runtimes import FAILURES, Engine
 from takeback.effects.sql.discovery.sockets import POSTGRES, Socket, reached
 
 _PROXIES = re.compile(r"pgbouncer|pgcat|pgpool|pgdog|odyssey|socat|ssh|autossh|nginx|envoy|kubectl|.*proxy.*")

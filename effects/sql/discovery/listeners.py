@@ -77,12 +77,12 @@ def _behind(socket: Socket, place: str) -> PortListener:
 def _containers(
     place: str, port: int, host: str, with_podman: bool = False, exactly: bool = False
 ) -> list[PortListener]:
-    from takeback.effects.sql.discovery import containers, engines
+    from takeback.effects.sql.discovery import container_runtimes, containers
 
     why = "Behind {} is the container {}, where PostgreSQL is not seen to listen."
     return [
         PortListener(f"container {each.id}")
         if each.is_postgres
         else PortListener(why=why.format(place, clean(each.name)), absent=each.may_be_starting)
-        for each in containers.publishing(engines.running(with_podman), port, host, exactly)
+        for each in containers.publishing(container_runtimes.running(with_podman), port, host, exactly)
     ]

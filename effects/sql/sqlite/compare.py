@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from takeback.effects.sql.sqlite.change import SqliteChange
+from takeback.effects.sql.sqlite.change_from_logs import RowLog, State, copy_of, paired
 from takeback.effects.sql.sqlite.database_file import facts
-from takeback.effects.sql.sqlite.differences import RowLog, State, copy_of, paired
-from takeback.effects.sql.sqlite.handle import Handle, address, literal, opened, quoted
+from takeback.effects.sql.sqlite.query_runner import Handle, address, literal, opened, quoted
 from takeback.effects.sql.sqlite.restore import references
 from takeback.effects.sql.sqlite.restore.database import MOST_ORPHANS
 from takeback.effects.sql.sqlite.rows import SqliteRowStore

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from takeback.effects.base.effect import Stuck
 from takeback.effects.base.sqlite_files import holders_of, members_of
 from takeback.effects.sql.sqlite.change import FileProperties, SqliteChange
-from takeback.effects.sql.sqlite.handle import Handle, literal, opened
+from takeback.effects.sql.sqlite.query_runner import Handle, literal, opened
 
 
 def facts(db: Handle, schema: str, mode: int) -> FileProperties:

@@ -7,7 +7,7 @@ from typing import Any
 from takeback.contract.secrets.names import is_secret_column
 from takeback.contract.text import REDACTED, count, some
 from takeback.effects.sql.sqlite.change import Copy, Edit, SqliteChange, TableRebuild
-from takeback.effects.sql.sqlite.handle import Handle, listed, literal
+from takeback.effects.sql.sqlite.query_runner import Handle, listed, literal
 from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.schema import Shape
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from takeback.contract.errors import TakebackError
-from takeback.effects.sql.sqlite.handle import Handle, listed, literal, opened, quoted
+from takeback.effects.sql.sqlite.query_runner import Handle, listed, literal, opened, quoted
 from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.schema import SEQUENCES, NoInverse, Schema, SchemaItem
 from takeback.effects.sql.sqlite.statements import split, tokens

@@ -12,7 +12,7 @@ from takeback.effects.sql.sqlite.connection import admission
 from takeback.effects.sql.sqlite.connection.session import WRITING
 from takeback.effects.sql.sqlite.connection.tracked import track
 from takeback.effects.sql.sqlite.database_file import stamp_of
-from takeback.effects.sql.sqlite.handle import LOCK_TIMEOUT
+from takeback.effects.sql.sqlite.query_runner import LOCK_TIMEOUT
 from takeback.effects.sql.sqlite.statements import parse, split
 from takeback.effects.sql.sqlite.urls import name_of
 from takeback.effects.sql.statement_result import MOST_BYTES_KEPT, StatementResult

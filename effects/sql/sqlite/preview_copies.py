@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from takeback.effects.base.context import PreviewState
 from takeback.effects.base.sqlite_files import members_of
-from takeback.effects.sql.sqlite.handle import copy_database, reading
+from takeback.effects.sql.sqlite.query_runner import copy_database, reading
 from takeback.effects.sql.sqlite.stored_files import stored, write_database
 from takeback.store.snapshots.trees import Entry
 

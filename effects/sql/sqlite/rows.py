@@ -16,7 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from takeback.effects.sql.sqlite.handle import Handle, address, listed, opened
+from takeback.effects.sql.sqlite.query_runner import Handle, address, listed, opened
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from takeback.effects.sql.sqlite.handle import Handle, listed, quoted
+from takeback.effects.sql.sqlite.query_runner import Handle, listed, quoted
 
 ROWID_NAMES = ("rowid", "_rowid_", "oid")
 SEQUENCES = "sqlite_sequence"

@@ -12,7 +12,7 @@ from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.sql.sqlite.compare import between
 from takeback.effects.sql.sqlite.database_file import stamp_of
 from takeback.effects.sql.sqlite.effect import SqliteEffect
-from takeback.effects.sql.sqlite.handle import copy_database, reading
+from takeback.effects.sql.sqlite.query_runner import copy_database, reading
 from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.stored_files import stored, write_database
 from takeback.effects.sql.sqlite.urls import name_of

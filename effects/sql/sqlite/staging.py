@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from takeback.effects.sql.sqlite.change import Copy, Edit, SqliteChange
-from takeback.effects.sql.sqlite.handle import Handle, listed
+from takeback.effects.sql.sqlite.query_runner import Handle, listed
 from takeback.effects.sql.sqlite.rows import SqliteRows, SqliteRowStore, columns_for
 from takeback.effects.sql.sqlite.schema import Shape
 

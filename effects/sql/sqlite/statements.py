@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import count, islice
 from typing import Any
 
-from takeback.effects.sql.sqlite.handle import Handle
+from takeback.effects.sql.sqlite.query_runner import Handle
 
 _TOKEN = re.compile(
     r"""[\s\ufeff]+ | --[^\n]* | /\*.*?(?:\*/|\Z)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from takeback.effects.base.sqlite_files import members_of
 from takeback.effects.sql.sqlite.compare import between
-from takeback.effects.sql.sqlite.handle import opened
+from takeback.effects.sql.sqlite.query_runner import opened
 from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.schema import NoInverse
 from takeback.store.blobs.store import Blobs, Damaged

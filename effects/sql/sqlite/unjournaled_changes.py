@@ -16,7 +16,7 @@ from takeback.effects.base.sqlite_files import members_of
 from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.compare import between
 from takeback.effects.sql.sqlite.effect import SqliteEffect
-from takeback.effects.sql.sqlite.handle import opened
+from takeback.effects.sql.sqlite.query_runner import opened
 from takeback.effects.sql.sqlite.restore import database
 from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.schema import NoInverse

@@ -25,7 +25,7 @@ from support.servers.postgres import database, postgres  # noqa: F401
 from support.servers.smtp import new_mail
 from support.system.limited_process import capped
 from takeback.contract.errors import TakebackError
-from takeback.control.mcp import messages
+from takeback.control.mcp import bounded_reader
 from takeback.control.mcp.tools import effect_jobs, effect_process
 from takeback.control.mcp.tools.effect_worker import EffectJob
 from takeback.effects import http, mail
@@ -34,7 +34,7 @@ from takeback.effects.revert import reverter
 from takeback.effects.sql import postgres as postgres_engine
 from takeback.effects.sql import sqlite as sqlite_engine
 from takeback.effects.sql.postgres import mcp_tool as postgres_tool
-from takeback.effects.sql.sqlite import handle
+from takeback.effects.sql.sqlite import query_runner
 from takeback.effects.tracking import mcp_calls
 from takeback.store.system.process_id import pid_of
 
@@ -252,9 +252,9 @@ def test_a_preview_waits_only_once_for_a_locked_database(tmp_path, monkeypatch):
         for _ in range(3):
             sqlite_engine.execute(f"sqlite:///{path}", "update t set n = n + 1")
     waits = []
-    reading = handle.reading
-    monkeypatch.setattr(handle, "LOCK_TIMEOUT", 0)
-    monkeypatch.setattr(handle, "reading", lambda path: waits.append(path) or reading(path))
+    reading = query_runner.reading
+    monkeypatch.setattr(query_runner, "LOCK_TIMEOUT", 0)
+    monkeypatch.setattr(query_runner, "reading", lambda path: waits.append(path) or reading(path))
     with closing(sqlite3.connect(path, isolation_level=None)) as call:
         call.execute("begin exclusive")
         assert ["is locked" in each.problem for each in effect_run.preview()] == [True] * 3
@@ -293,7 +293,9 @@ async def test_a_message_beyond_a_limit_gets_an_error_and_the_next_is_read():
     async def reply(error):
         errors.append((error.id, error.error.message.rpartition(": ")[2]))
 
-    assert [json.loads(line) async for line in messages.lines_of(io.BytesIO(b"\n".join(lines)), reply)] == [{"id": 10}]
+    assert [json.loads(line) async for line in bounded_reader.lines_of(io.BytesIO(b"\n".join(lines)), reply)] == [
+        {"id": 10}
+    ]
     assert errors == [
         (7, "it is larger than 32 MB."),
         ("last", "it is larger than 32 MB."),

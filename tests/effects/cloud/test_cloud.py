@@ -19,9 +19,9 @@ from support.harness.project import until
 from support.in_process.effect_run import EffectRun
 from support.servers.aws import KEYS, REGION, aws, new_name  # noqa: F401
 from takeback.contract.errors import TakebackError
-from takeback.control.workspace import restore_home
+from takeback.control.operations import restore_home
 from takeback.effects import cloud
-from takeback.effects.base.aliases import Aliases
+from takeback.effects.base.restored_versions import Aliases
 from takeback.effects.cloud import call, instances
 from takeback.effects.revert import reverter
 from takeback.store import machine_id

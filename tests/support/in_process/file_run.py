@@ -17,7 +17,7 @@ from takeback.effects.files.disk import Disk
 from takeback.effects.files.git import ownership
 from takeback.effects.files.git.nested_worktrees import CallFacts
 from takeback.effects.files.git.reftable import as_loose
-from takeback.effects.files.ignored_files import list_ignored
+from takeback.effects.files.ignored_copies import list_ignored
 from takeback.effects.files.reversal import revert, simulate
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home

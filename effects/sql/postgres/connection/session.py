@@ -14,7 +14,7 @@ from takeback.effects.sql.postgres import describe, triggers
 from takeback.effects.sql.postgres.address import POOLER_TIMEOUT, connect, name_of
 from takeback.effects.sql.postgres.compare import SchemaComparison
 from takeback.effects.sql.postgres.connection.capture import CapturedStatement, PostgresCapture, TableImages
-from takeback.effects.sql.postgres.connection.migration import Irreversible, Migration, images_of, without_others
+from takeback.effects.sql.postgres.connection.schema_capture import Irreversible, Migration, images_of, without_others
 from takeback.effects.sql.postgres.connection.statements import PostgresStatement, split
 from takeback.effects.sql.postgres.connection.trigger_sync import Missing, TriggerSync
 from takeback.effects.sql.postgres.effect import PendingCommit, PostgresEffect, StoredDeltas

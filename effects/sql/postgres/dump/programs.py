@@ -15,7 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from takeback.contract.errors import TakebackError
-from takeback.store.downloads import DownloadFailed, cache, install
+from takeback.store.program_downloads import DownloadFailed, cache, install
 from takeback.store.system.atomic_files import read_hint, write_json
 from takeback.store.system.file_locks import locked
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from takeback.effects.sql.postgres.dump import archive, programs, relay
+from takeback.effects.sql.postgres.dump import archive, in_transaction, programs
 from takeback.effects.sql.postgres.dump.archive import TocEntry
 from takeback.effects.sql.postgres.dump.entries import AFTER_ROWS, BEFORE_ROWS, LAST, PRIVILEGES, DumpEntry
 from takeback.effects.sql.postgres.dump.printed_sql import QUOTED, split
@@ -46,7 +46,7 @@ _OF_A_SCHEMA = ("SCHEMA", "COMMENT", "ACL")
 def read(db: OwnRunner, schema: PostgresSchema) -> list[DumpEntry]:
     """Read the schema's entries. Raises `TakebackError` if there is no `pg_dump` that works."""
     pg_dump = programs.find("pg_dump", db.connection.info.server_version)
-    items = [each for each in archive.items(relay.dump_schema(db, pg_dump)) if _is_wanted(each, schema)]
+    items = [each for each in archive.items(in_transaction.dump_schema(db, pg_dump)) if _is_wanted(each, schema)]
     keys = _keys(items)
     entries = public_schema(schema)
     stage = BEFORE_ROWS

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from takeback.effects.sql.sqlite.change import Copy, SqliteChange
+from takeback.effects.sql.sqlite.change_from_logs import RowLog, State, copy_of, paired
 from takeback.effects.sql.sqlite.connection import triggers
-from takeback.effects.sql.sqlite.differences import RowLog, State, copy_of, paired
-from takeback.effects.sql.sqlite.handle import Handle
+from takeback.effects.sql.sqlite.query_runner import Handle
 from takeback.effects.sql.sqlite.restore.references import search_for_orphans
 from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.effects.sql.sqlite.schema import ROWID_NAMES, NoInverse, Schema, Shape

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from takeback.effects.sql.sqlite.handle import Handle
+from takeback.effects.sql.sqlite.query_runner import Handle
 from takeback.effects.sql.sqlite.schema import SETTINGS, NoInverse, Schema
 from takeback.effects.sql.sqlite.statements import SqliteStatement
 

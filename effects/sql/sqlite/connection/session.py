@@ -14,7 +14,7 @@ from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.connection import admission, refusals
 from takeback.effects.sql.sqlite.connection.capture import Progress, SqliteCapture
 from takeback.effects.sql.sqlite.effect import SqliteEffect
-from takeback.effects.sql.sqlite.handle import Handle
+from takeback.effects.sql.sqlite.query_runner import Handle
 from takeback.effects.sql.sqlite.rows import SqliteRowStore, close_scratch_db
 from takeback.effects.sql.sqlite.schema import NoInverse
 from takeback.effects.sql.sqlite.statements import SqliteStatement, writes_of

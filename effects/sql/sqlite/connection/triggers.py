@@ -7,8 +7,8 @@ import os
 import sqlite3
 from contextlib import closing
 
-from takeback.effects.sql.sqlite.differences import RowLog
-from takeback.effects.sql.sqlite.handle import Handle, listed, quoted
+from takeback.effects.sql.sqlite.change_from_logs import RowLog
+from takeback.effects.sql.sqlite.query_runner import Handle, listed, quoted
 from takeback.effects.sql.sqlite.schema import ROWID_NAMES, NoInverse, Schema
 from takeback.effects.sql.sqlite.statements import folded
 

@@ -8,7 +8,7 @@ from takeback.contract.text import count, some
 from takeback.effects.base.effect import Stuck
 from takeback.effects.sql.overwritten import Overwritten
 from takeback.effects.sql.sqlite.change import SqliteChange, TableRebuild
-from takeback.effects.sql.sqlite.handle import Handle
+from takeback.effects.sql.sqlite.query_runner import Handle
 from takeback.effects.sql.sqlite.restore import edits, rebuilds, references, sqlite3_internals, system_tables
 from takeback.effects.sql.sqlite.restore.conflicts import Conflicts
 from takeback.effects.sql.sqlite.restore.force import note_losses

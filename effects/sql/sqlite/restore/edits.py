@@ -6,7 +6,7 @@ from dataclasses import replace
 from takeback.effects.base.effect import Stuck
 from takeback.effects.sql.sqlite.change import Edit
 from takeback.effects.sql.sqlite.describe import rows_named
-from takeback.effects.sql.sqlite.handle import listed, quoted
+from takeback.effects.sql.sqlite.query_runner import listed, quoted
 from takeback.effects.sql.sqlite.schema import Schema
 from takeback.effects.sql.sqlite.staging import StagingTables
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from takeback.effects.sql.sqlite.change import Copy, TableRebuild
+from takeback.effects.sql.sqlite.change_from_logs import copy_of
 from takeback.effects.sql.sqlite.describe import rows_named
-from takeback.effects.sql.sqlite.differences import copy_of
-from takeback.effects.sql.sqlite.handle import listed, quoted
+from takeback.effects.sql.sqlite.query_runner import listed, quoted
 from takeback.effects.sql.sqlite.schema import Schema, balanced, same
 from takeback.effects.sql.sqlite.staging import StagingTables
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from takeback.effects.sql.sqlite.change import SqliteChange
-from takeback.effects.sql.sqlite.differences import RowLog
-from takeback.effects.sql.sqlite.handle import Handle, listed, quoted
+from takeback.effects.sql.sqlite.change_from_logs import RowLog
+from takeback.effects.sql.sqlite.query_runner import Handle, listed, quoted
 from takeback.effects.sql.sqlite.schema import NoInverse, Schema, Shape
 from takeback.effects.sql.sqlite.staging import StagingTables
 from takeback.effects.sql.sqlite.statements import folded

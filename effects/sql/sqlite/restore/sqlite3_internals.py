@@ -9,7 +9,7 @@ import sqlite3
 import sys
 from contextlib import suppress
 
-from takeback.effects.sql.sqlite.handle import Handle
+from takeback.effects.sql.sqlite.query_runner import Handle
 
 _SQLITE_DBCONFIG_DEFENSIVE = 1010
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from takeback.effects.sql.sqlite.change import SqliteChange
-from takeback.effects.sql.sqlite.handle import Handle, listed, quoted
+from takeback.effects.sql.sqlite.query_runner import Handle, listed, quoted
 from takeback.effects.sql.sqlite.schema import SEQUENCES, Counters, Schema, SchemaItem
 from takeback.effects.sql.sqlite.statements import tokens
 

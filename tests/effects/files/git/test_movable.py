@@ -10,7 +10,7 @@ from takeback.contract.errors import TakebackError
 from takeback.control import movable_runs
 from takeback.effects.files.git import layout
 from takeback.store.shared.lease import LeaseRecord
-from takeback.supervision.failover.placement import WorkspacePlacement
+from takeback.supervision.failover.place_files import WorkspacePlacement
 
 pytest_plugins = ["support.in_process.file_run"]
 

@@ -12,7 +12,7 @@ import pytest
 
 from support.servers.private_network import PORT, Machine, container, in_own_network, new_network
 from support.system.superuser import as_ordinary_user
-from takeback.effects.sql.discovery import discover, engines, listeners, sockets_macos, why_not_to_contact
+from takeback.effects.sql.discovery import container_runtimes, discover, listeners, sockets_macos, why_not_to_contact
 from takeback.effects.sql.engines import engine_of
 
 SERVERS_USER = 65534
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.server
 @pytest.fixture
 def machine(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("engine")
-    monkeypatch.setattr(engines, "SOCKETS", ())
+    monkeypatch.setattr(container_runtimes, "SOCKETS", ())
     monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/docker.sock")
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     (folder / "podman").write_text("#!/bin/sh\nexit 125\n")

@@ -10,7 +10,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from takeback.effects.sql import discovery
-from takeback.effects.sql.discovery import addresses, discover, engines, listeners
+from takeback.effects.sql.discovery import addresses, container_runtimes, discover, listeners
 
 SHOP = "postgresql://localhost:6543/shop"
 LOGIN = {"host": "localhost", "port": "6543", "dbname": "shop", "user": "me", "password": "hunter22"}
@@ -22,7 +22,7 @@ PARTS = "{0}HOST=localhost\n{0}PORT=6543\n{0}{1}=shop\n{0}{2}=me\n{0}PASSWORD=hu
 def found(tmp_path, monkeypatch):
     """As if PostgreSQL listened everywhere."""
     monkeypatch.setattr(listeners, "listener_at", lambda host, port: listeners.PortListener("a server"))
-    monkeypatch.setattr(engines, "running", list)
+    monkeypatch.setattr(container_runtimes, "running", list)
     monkeypatch.setattr(addresses, "SOCKET_FOLDERS", ())
     monkeypatch.setattr(socket, "getaddrinfo", None)
     (tmp_path / "project" / ".git").mkdir(parents=True)

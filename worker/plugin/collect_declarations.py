@@ -13,7 +13,7 @@ from takeback.contract.plugin import declarations
 from takeback.contract.plugin.declarations import StepDeclaration
 from takeback.contract.plugin.declared_steps import DeclaredStep, DeclaredSteps, RecoverableOptions
 from takeback.interceptors.frameworks import FRAMEWORKS
-from takeback.worker.plugin.validation import (
+from takeback.worker.plugin.declaration_checks import (
     Function,
     bad_declaration,
     hints_of,

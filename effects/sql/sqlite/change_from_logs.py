@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from takeback.effects.sql.sqlite.change import Copy, DatabaseImage, Edit, TableRebuild
-from takeback.effects.sql.sqlite.handle import Handle, listed
+from takeback.effects.sql.sqlite.query_runner import Handle, listed
 from takeback.effects.sql.sqlite.rows import SqliteRowStore, columns_for
 from takeback.effects.sql.sqlite.schema import Counters, Schema, Shape
 

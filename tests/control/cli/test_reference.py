@@ -15,4 +15,5 @@ def test_the_page_is_up_to_date():
 def test_every_command_has_help_and_an_example_and_every_option_has_help():
     for command in cli.commands.values():
         assert command.help and command.epilog, command.name
-        assert all(each.help for each in command.params if each.param_type_name == "option"), command.name
+        options = [each for each in command.params if each.param_type_name == "option" and not each.hidden]
+        assert all(each.help for each in options), command.name

@@ -35,8 +35,8 @@ def refuse_unmarked_work() -> None:
     """Raise in a thread that has no step, if it may be doing a step's work. Its change would go unjournaled."""
     if steps_with_unmarked_work and threading.current_thread() is not threading.main_thread():
         reason = (
-            "Nothing was done: takeback's effects were first imported while a step ran, too late to tell which "
-            "step this work is part of. A retry will work. To avoid this, import them at the top of the module, "
-            "as in `from takeback.effects import mail`."
+            "This change was not made: takeback's effects were first imported while a step ran, too late to tell "
+            "which step this work is part of. Import them at the top of the module, as in "
+            "`from takeback.effects import mail`."
         )
         raise TakebackError("late_import", reason)

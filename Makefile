@@ -1,21 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo check test test-more chaos lint bench screenshots
+.PHONY: demo check test test-more bytecode chaos lint bench screenshots
 
 demo: .venv/.all
 	$(BIN)/takeback demo
 
-check: lint
+check: lint bytecode
 	$(BIN)/pytest -q -n auto --dist worksteal -m "not server and not long"
 
-test: .venv/.dev
-	@# The tests start takeback hundreds of times, also where Python is told to write no bytecode.
-	$(BIN)/python -m compileall -q src/takeback/*/ tests/support
+test: bytecode
 	$(BIN)/pytest -n 4 --dist worksteal -m "not long"
 
-test-more: .venv/.dev
+test-more: bytecode
 	$(BIN)/pytest -n 4 --dist worksteal -m long
+
+# The tests start takeback hundreds of times, also where Python is told to write no bytecode.
+bytecode: .venv/.dev
+	$(BIN)/python -m compileall -q src/takeback/*.py src/takeback/*/ tests/support
 
 chaos: .venv/.dev
 	$(BIN)/python -m compileall -q src/takeback/*/ tests/support tests/chaos

@@ -2,8 +2,11 @@ import asyncio
 import gc
 import json
 import os
+import re
+import shutil
 import signal
-from contextlib import closing, contextmanager, suppress
+import sys
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import pytest
@@ -13,6 +16,7 @@ from support.coding_agents.agent_project import AgentProject
 from support.harness.plugin_worker import PluginWorker, eventually
 from support.harness.project import Project, environment_for
 from support.servers import postgres_versions
+from support.system import memory_folders
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.process_id import is_alive, pid_of
@@ -26,6 +30,24 @@ SERVER_FIXTURES = {"temporal_cli", "postgres", "own_server", "s3", "aws", "open_
 def pytest_configure():
     gc.set_threshold(50_000)
     postgres_versions.put_on_path()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the tests' bytecode in spite of PYTHONDONTWRITEBYTECODE, or each worker compiles them all each time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", "-B" in sys.orig_argv)
+        return (yield)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Do not even import a file whose `pytestmark` is left out by `-m "not a and not b"`: some take seconds."""
+    terms = config.getoption("markexpr").split(" and ")
+    if collection_path.match("test_*.py") and all(re.fullmatch(r"not \w+", term) for term in terms):
+        marks = re.findall(r"(?m)^pytestmark = \[?\s*pytest\.mark\.(\w+)", collection_path.read_text())
+        if any(f"not {mark}" in terms for mark in marks):
+            return True
+    return None
 
 
 def pytest_generate_tests(metafunc):
@@ -50,6 +72,12 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Every agent framework has been imported by now, and no collection need walk through them again."""
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def homes_in_memory(request):
+    with nullcontext() if request.node.get_closest_marker("on_disk") else memory_folders.during_a_test():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -77,8 +105,11 @@ def a_home(folder, temporal_cli):
 
 @pytest.fixture(scope="session")
 def shared_env(tmp_path_factory, temporal_cli):
-    with a_home(tmp_path_factory.mktemp("shared"), temporal_cli) as env:
+    folder = tmp_path_factory.mktemp("shared")
+    with memory_folders.linked_to_memory(folder / "home"), a_home(folder, temporal_cli) as env:
         yield env
+        for log in folder.glob("home/services/*.log"):
+            shutil.copy(log, folder)  # For a look after a failure.
 
 
 @pytest.fixture(scope="session")

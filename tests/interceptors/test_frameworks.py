@@ -18,7 +18,10 @@ from takeback import Operator, RecoveryPlugin, reversible
 from takeback.control.client.operator import polling
 
 # Temporal's converter calls `dict()` on LangChain's messages, and only the older MCP provider needs no further package.
-pytestmark = pytest.mark.filterwarnings("ignore:The `dict` method", "ignore:.*(mcp_server|MCPServerProvider)")
+pytestmark = [
+    pytest.mark.server,
+    pytest.mark.filterwarnings("ignore:The `dict` method", "ignore:.*(mcp_server|MCPServerProvider)"),
+]
 every_framework = pytest.mark.parametrize(
     "framework", [with_openai, with_pydantic, with_langgraph], ids=["openai", "pydantic", "langgraph"]
 )

@@ -30,6 +30,12 @@ def modules():
     return {name.removesuffix(".__init__"): ast.parse(path.read_text()) for path, name in names.items()}
 
 
+@cache
+def nodes_of(tree):
+    """Walking the trees is most of these tests' time."""
+    return list(ast.walk(tree))
+
+
 def is_private(name):
     return name.startswith("_") and not name.endswith("__") and name != "_" and name not in DOCUMENTED
 
@@ -39,7 +45,7 @@ def is_own_object(node):
 
 
 def imports_in(tree):
-    for node in ast.walk(tree):
+    for node in nodes_of(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -47,19 +53,19 @@ def imports_in(tree):
 
 
 def defined_in(tree):
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+    for node in nodes_of(tree):
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
             yield node.name
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and is_own_object(node.value):
             yield node.attr
-        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "vars(self).update":
+        elif isinstance(node, ast.Call) and node.keywords and ast.unparse(node.func) == "vars(self).update":
             yield from (keyword.arg for keyword in node.keywords)
 
 
 def used_in(tree):
-    for node in ast.walk(tree):
+    for node in nodes_of(tree):
         if isinstance(node, ast.Attribute):
             yield node.attr
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in BY_NAME:
@@ -68,7 +74,7 @@ def used_in(tree):
 
 def foreign_private_names(tree):
     """A private attribute counts as takeback's if this module defines it, or one that it imports does."""
-    own, found = set(defined_in(tree)), set()
+    own, found = set(definitions(tree)), set()
     for name in imports_in(tree):
         parts = name.split(".")
         if parts[0] == "takeback":
@@ -100,7 +106,7 @@ def test_each_way_of_using_one_is_found(code):
 def test_each_such_library_is_bounded_in_pyproject_as_its_module_says():
     lines = [*PROJECT["dependencies"], *(line for extra in PROJECT["optional-dependencies"].values() for line in extra)]
     declared = [Requirement(line) for line in lines]
-    calls = (node for tree in modules().values() for node in ast.walk(tree) if isinstance(node, ast.Call))
+    calls = (node for tree in modules().values() for node in nodes_of(tree) if isinstance(node, ast.Call))
     libraries = [call.args for call in calls if getattr(call.func, "id", None) == "Library"]
     assert libraries
     for name, _, supported in libraries:

@@ -6,6 +6,8 @@ from temporalio.client import Client
 from support.frameworks import scripted_model, with_langgraph, with_openai, with_pydantic
 from takeback.testing import RecoveryCheckFailed, check_recovery
 
+pytestmark = pytest.mark.server
+
 
 @pytest.mark.parametrize("framework", [with_openai, with_pydantic, with_langgraph], ids=lambda module: module.__name__)
 async def test_a_tool_whose_lost_reply_is_not_compensated_is_named(framework, shared_server, monkeypatch):

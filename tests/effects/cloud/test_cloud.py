@@ -31,6 +31,8 @@ from takeback.store.runs import restore_markers
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.capture import no_progress
 
+pytestmark = pytest.mark.server
+
 # ruff: noqa: F811
 
 LAUNCH = {"ImageId": "ami-12345678", "MinCount": 1, "MaxCount": 1}

@@ -18,6 +18,7 @@ from takeback.store.path_locks import PathLock
 from takeback.store.system.file_locks import locked
 
 pytest_plugins = ["support.in_process.file_run"]
+pytestmark = pytest.mark.on_disk
 
 
 @pytest.mark.usefixtures("shared_server")

@@ -23,6 +23,7 @@ from support.system.superuser import (
 from takeback.effects.files import patch, writer
 
 pytest_plugins = ["support.in_process.file_run"]
+pytestmark = pytest.mark.on_disk
 
 
 def furnish(file_run):

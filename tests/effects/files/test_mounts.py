@@ -12,6 +12,7 @@ from takeback.effects.tracking.workspace import Workspace
 from takeback.store.snapshots.watcher import Watcher
 
 pytest_plugins = ["support.in_process.file_run"]
+pytestmark = pytest.mark.on_disk
 
 
 @pytest.fixture

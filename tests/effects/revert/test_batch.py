@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.checks.trees import tree
+from support.system.memory_folders import home_in
 from takeback.activities import long_reverts
 from takeback.contract.model.journal import Action, EffectRef
 from takeback.contract.model.orders import RevertSeveral, SearchArchive
@@ -30,7 +31,7 @@ class Recorded:
     def __init__(self, folder):
         self.path = Path(os.path.realpath(folder)) / "project"
         self.path.mkdir(parents=True)
-        self.run = StoredRun.create(Home(folder / "home"), RunSpec("r", "r", str(self.path), command=["r"]))
+        self.run = StoredRun.create(Home(home_in(folder)), RunSpec("r", "r", str(self.path), command=["r"]))
         self.workspace, self.actions = Workspace(self.run), []
         with self.run.log.transaction() as log:
             self.workspace.take_first_snapshot(log)

@@ -22,6 +22,7 @@ from takeback.store.snapshots.capture import no_progress
 from takeback.supervision.process import control
 
 pytest_plugins = ["support.in_process.file_run"]
+pytestmark = pytest.mark.on_disk
 
 
 def test_a_checkpoint_mends_a_hand_back_that_could_not_be_stored(tmp_path):

@@ -23,11 +23,25 @@ def repository_tree(project, root=None):
     found = tree(root)
     git_dirs = [name.removesuffix("objects") for name in found if name.rpartition("/")[2] == "objects"]
     for git_dir in git_dirs:
-        command = ["git", "--git-dir", str(root / git_dir), "fsck", "--full", "--no-dangling"]
+        options = _no_needless_checks(found, git_dir)
+        command = ["git", *options, "--git-dir", str(root / git_dir), "fsck", "--full", "--no-dangling"]
         done = subprocess.run(command, env=project.env, capture_output=True, text=True)
         assert done.returncode == 0 and "error" not in done.stderr, done.stdout + done.stderr
     objects = tuple(f"{git_dir}objects/" for git_dir in git_dirs)
     return {name: entry for name, entry in found.items() if not name.startswith(objects) and not _is_reflog(name)}
+
+
+def _no_needless_checks(found, git_dir):
+    """`git fsck` starts a process for the commit graph and one for the multi-pack index, even if there is neither."""
+    optional = (
+        f"{git_dir}objects/info/commit-graph",
+        f"{git_dir}objects/info/alternates",
+        f"{git_dir}objects/pack/multi",
+    )
+    is_linked = found[f"{git_dir}objects"][0].startswith("l")
+    if is_linked or any(name.startswith(optional) for name in found):
+        return []
+    return ["-c", "core.commitGraph=false", "-c", "core.multiPackIndex=false"]
 
 
 def _is_reflog(name):

@@ -10,7 +10,7 @@ from takeback.store.home import Home
 from takeback.store.runs.stored_run import runs_around
 from takeback.store.system.process_id import pid_of
 
-_KEPT = ("HOME", "LANG", "TMPDIR", "PYTHON", "TAKEBACK_", "GIT_", "GOGC")
+_KEPT = ("HOME", "LANG", "TMPDIR", "PYTHON", "TAKEBACK_", "GIT_", "GOGC", "GOMAXPROCS")
 """So no key, endpoint or proxy of the developer's reaches an agent."""
 
 

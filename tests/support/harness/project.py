@@ -59,7 +59,8 @@ def environment_for(folder, temporal_cli):
         "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(TESTS / "support" / "kinds"),
         "GOGC": "400",  # For Temporal's server.
-        "TAKEBACK_HOME": str(folder / "home"),
+        "GOMAXPROCS": "1",  # Or its idle threads spin, on cores that the tests need.
+        "TAKEBACK_HOME": os.path.realpath(folder / "home"),
         "TAKEBACK_TEMPORAL_CLI": temporal_cli,
         **{f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")},
         **{f"GIT_{role}_EMAIL": "test@example.com" for role in ("AUTHOR", "COMMITTER")},

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from support.in_process.effect_run import EffectRun
+from support.system.memory_folders import home_in
 from takeback.contract.policy.settings import Policy
 from takeback.control.runs import start
 from takeback.control.runs import track as tracking
@@ -15,7 +16,7 @@ from takeback.store.snapshots.capture import no_progress
 
 def project_tracking(folder, below=""):
     (workspace := folder / "workspace" / below).mkdir(parents=True, exist_ok=True)
-    return tracking.ProjectTracking(Home(folder / "home"), str(workspace))
+    return tracking.ProjectTracking(Home(home_in(folder)), str(workspace))
 
 
 def track(folder, *targets, below=""):
@@ -28,7 +29,7 @@ class AgentCalls(EffectRun):
         self.workspace.mkdir(parents=True, exist_ok=True)
         spec = start.attached_spec(str(self.workspace), policy or Policy())
         spec = replace(spec, command=["agent"], environment={"HOME": str(folder), **environment})
-        self._open(StoredRun.create(Home(folder / "home"), spec))
+        self._open(StoredRun.create(Home(home_in(folder)), spec))
         self.notices = start.take_first_snapshot(self.run, Policy(), no_progress)
         self.run.register()
         self.protected = start.protected_by(self.run)

@@ -4,6 +4,7 @@ import os
 from contextlib import contextmanager
 from dataclasses import replace
 
+from support.system.memory_folders import home_in
 from takeback.contract.policy.loading import PolicyFile, combine
 from takeback.control.runs import start
 from takeback.effects.base.context import PreviewState
@@ -21,7 +22,7 @@ class EffectRun:
         settings = combine([PolicyFile("policy.toml", policy.encode(), trusted=True)])
         assert not settings.notices, settings.notices
         spec = start.attached_spec(os.path.realpath(self.workspace), settings)
-        self._open(StoredRun.create(Home(folder / "home"), replace(spec, environment=env or {})))
+        self._open(StoredRun.create(Home(home_in(folder)), replace(spec, environment=env or {})))
 
     def _open(self, run):
         self.run, self.recorder = run, RunRecorder(run)

@@ -9,6 +9,7 @@ import pytest
 
 from support.checks.trees import next_tick, tree
 from support.harness.project import Project, environment_for
+from support.system.memory_folders import home_in
 from support.system.privileges import ordinary_permissions
 from takeback.contract.policy.settings import WorkspaceSettings
 from takeback.effects.files import describe, ignored_moves, writer
@@ -115,6 +116,7 @@ def _timeless(receipt):
 def file_run(tmp_path, monkeypatch):
     # Flushing the whole file system would make each test wait for every other program's writes.
     monkeypatch.setattr(writer, "sync_roots", lambda roots: None)
+    home_in(tmp_path)
     made = FileRun(tmp_path)
     with made.blobs, ordinary_permissions():
         yield made

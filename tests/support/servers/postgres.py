@@ -16,6 +16,7 @@ import psycopg
 import pytest
 
 from support.servers.postgres_versions import VERSION, programs
+from support.system.memory_folders import memory_folder
 
 PASSWORD = "dummy p@ss/word"
 _LOGINS = "local all test trust\nlocal all all password\nhost all all 127.0.0.1/32 password\n"
@@ -128,7 +129,9 @@ def postgres(request):
     if version not in _session:
         stack = ExitStack()
         atexit.register(stack.close)
-        _session[version] = stack.enter_context(running_postgres(version=version))
+        if folder := stack.enter_context(memory_folder()):
+            folder.chmod(0o711)
+        _session[version] = stack.enter_context(running_postgres(version=version, within=folder))
     return _session[version]
 
 
@@ -138,8 +141,8 @@ def database(postgres):
 
 
 @contextmanager
-def running_postgres(fsync=False, version=VERSION, tcp=False):
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+def running_postgres(fsync=False, version=VERSION, tcp=False, within=None):
+    with tempfile.TemporaryDirectory(dir=within or "/tmp") as folder:
         server = Postgres(Path(os.path.realpath(folder)), version, tcp)
         try:
             server.start(fsync)

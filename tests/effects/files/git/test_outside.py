@@ -34,9 +34,11 @@ def checkout(file_run, layout, setup="true"):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_all_that_git_commands_change_is_protected_with_no_track(file_run, layout):
+def test_all_that_git_commands_change_is_protected_with_no_track(file_run, layout, request):
     part = checkout(file_run, layout, f"{UNMERGED}; {STASHES}")
-    part.workspace.watcher = Watcher(part.workspace.scope) if layout in ("worktree", "in a bare one") else None
+    if layout in ("worktree", "in a bare one"):
+        part.workspace.watcher = Watcher(part.workspace.scope)
+        request.addfinalizer(part.workspace.watcher.close)
     before, changeset = part.state(), part.act(EVERYTHING, EVERYTHING)
     after = part.state()
     undone = file_run.undo_cleanly(changeset)

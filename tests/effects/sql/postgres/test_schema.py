@@ -17,6 +17,8 @@ from support.servers.postgres import database, postgres  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.effects import sql
 
+pytestmark = pytest.mark.server
+
 SHOP = """
 create type mood as enum ('sad', 'glad');
 create table users (

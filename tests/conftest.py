@@ -23,7 +23,7 @@ from takeback.store.system.process_id import is_alive, pid_of
 from takeback.supervision.process.process_tree import ProcessTree
 from takeback.worker.embedded import download
 
-SERVER_FIXTURES = {"temporal_cli", "postgres", "own_server", "s3", "aws", "open_post", "shops", "endless"}
+SERVER_FIXTURES = {"temporal_cli", "postgres", "own_server", "s3", "aws", "make_smtp_server", "shops", "endless"}
 """A test that uses one of these, also through another fixture, is marked `server`."""
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.harness.plugin_worker import eventually
-from support.workflows.journaling_activities import ACTIVITIES, SOON, Errands
+from support.workflows.journaling_activities import ACTIVITIES, SOON, JournalingSteps
 from takeback.contract.plugin import carryover
 
 
@@ -15,8 +15,10 @@ from takeback.contract.plugin import carryover
 async def begin(unstarted_worker, project, monkeypatch):
     monkeypatch.setenv("TAKEBACK_HOME", str(project.home))
     with ThreadPoolExecutor(2) as threads:
-        async with unstarted_worker.worker(workflows=[Errands], activities=ACTIVITIES, activity_executor=threads):
-            yield lambda *plan: unstarted_worker.begin("Errands", str(project.path), plan)
+        async with unstarted_worker.worker(
+            workflows=[JournalingSteps], activities=ACTIVITIES, activity_executor=threads
+        ):
+            yield lambda *plan: unstarted_worker.begin("JournalingSteps", str(project.path), plan)
 
 
 def there(project):

@@ -67,7 +67,7 @@ class Run:
 @pytest.fixture
 def start(shared_server):
     @asynccontextmanager
-    async def start(options, workflow="Errand", tools=None, mode="on", **worker_options):
+    async def start(options, workflow="AgentWorkflow", tools=None, mode="on", **worker_options):
         plugins, registered = options
         client = await Client.connect(shared_server["address"], plugins=[*plugins, RecoveryPlugin(mode, tools=tools)])
         name = f"agent-{uuid.uuid4().hex}"
@@ -210,7 +210,7 @@ async def test_the_tools_of_an_mcp_server_are_declared_by_name(start, world, tmp
     provider = StatelessMCPServerProvider("shop", lambda: MCPServerStdio(command, client_session_timeout_seconds=60))
     options = with_openai.worker_options(mcp_server_providers=[provider])
     async with start(
-        options, "McpErrand", {"reserve": reversible(undo=scripted_model.release, label="Hold {item}")}
+        options, "McpAgentWorkflow", {"reserve": reversible(undo=scripted_model.release, label="Hold {item}")}
     ) as run:
         assert (await run.result()).endswith("poke-bear")
         assert (await run.status())["unprotected"] == []

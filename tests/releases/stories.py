@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 
 from support.harness import played_conversation
 from support.harness.project import Project
-from support.harness.releases import looks
+from support.harness.releases import contents_of
 from support.workflows import recorded_homes
 
 POLICY = '[recovery]\nundo_window = "36500d"\nmax_retries = 1\n\n[workspace]\nignore = ["*.tmp"]\n'
@@ -27,7 +27,7 @@ class Story(Project):
         (path / "outside").mkdir()
 
     def now(self):
-        return {name: looks(self.beside(name)) for name in ("project", "outside")}
+        return {name: contents_of(self.beside(name)) for name in ("project", "outside")}
 
     def expect(self, command, state, exit_status=0):
         self.steps.append({"command": command, "exit": exit_status, "looks": state})

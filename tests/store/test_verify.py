@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from support.in_process.gc_runs import house  # noqa: F401
+from support.in_process.gc_runs import gc_home  # noqa: F401
 from support.system.store_damage import damage
 from takeback.store.blobs.store import digest_of
 from takeback.store.maintenance.verify import verify
@@ -18,8 +18,8 @@ LARGE = random.Random(1).randbytes(CHUNK + 50)
 
 
 @pytest.fixture
-def runs(house):
-    one, other = house.start("one", {"deep/a": b"shared", "large": LARGE}), house.start("other", {"b": b"shared"})
+def runs(gc_home):
+    one, other = gc_home.start("one", {"deep/a": b"shared", "large": LARGE}), gc_home.start("other", {"b": b"shared"})
     one.act({"deep/a": None, "large": None})
     other.act({"b": b"its own"})
     return one, other
@@ -29,30 +29,30 @@ def paths(found):
     return {damage.run_id: damage.paths for damage in found.affected}
 
 
-def test_damage_is_traced_to_each_run_and_path_until_it_is_mended(house, runs):
+def test_damage_is_traced_to_each_run_and_path_until_it_is_mended(gc_home, runs):
     one, other = runs
-    assert verify(house.home).ok
-    [pack] = house.packs.glob("*.pack")
+    assert verify(gc_home.home).ok
+    [pack] = gc_home.packs.glob("*.pack")
     sound = pack.read_bytes()
-    damage(house.home.path, LARGE[CHUNK:])
-    assert paths(verify(house.home)) == {one.id: [f"{one.path}/large"]}
-    damage(house.home.path, b"shared")
-    found = verify(house.home)
+    damage(gc_home.home.path, LARGE[CHUNK:])
+    assert paths(verify(gc_home.home)) == {one.id: [f"{one.path}/large"]}
+    damage(gc_home.home.path, b"shared")
+    found = verify(gc_home.home)
     assert found.lost[digest_of(b"shared")] == ("damaged", pack.name)
     assert paths(found) == {one.id: [f"{one.path}/deep/a", f"{one.path}/large"], other.id: [f"{other.path}/b"]}
 
     pack.write_bytes(sound)
-    assert (found := verify(house.home)).ok and "2 blobs" in found.mended[0]
+    assert (found := verify(gc_home.home)).ok and "2 blobs" in found.mended[0]
 
 
 @pytest.mark.parametrize("claims", [True, False])
 @pytest.mark.parametrize("with_the_index", [True, False])
-def test_a_lost_pack_is_found_out_even_if_the_index_has_forgotten_it(house, runs, with_the_index, claims):
+def test_a_lost_pack_is_found_out_even_if_the_index_has_forgotten_it(gc_home, runs, with_the_index, claims):
     for run in () if claims else runs:
         run.forget_claims()
-    for path in house.packs.glob("*" if with_the_index else "*.pack"):
+    for path in gc_home.packs.glob("*" if with_the_index else "*.pack"):
         path.unlink()
-    found = verify(house.home)
+    found = verify(gc_home.home)
     assert paths(found).keys() == {run.id for run in runs}
     assert {what for what, _ in found.lost.values()} == {"missing"}
 
@@ -73,23 +73,23 @@ def spoil_rows(path):
 
 
 @pytest.mark.parametrize("spoil", [spoil_the_head, spoil_a_page, spoil_rows, lambda path: path.unlink()])
-def test_a_damaged_index_is_rebuilt(house, runs, spoil):
-    spoil(house.packs / "index.db")
-    assert (found := verify(house.home)).ok and found.mended
-    assert not verify(house.home).mended
+def test_a_damaged_index_is_rebuilt(gc_home, runs, spoil):
+    spoil(gc_home.packs / "index.db")
+    assert (found := verify(gc_home.home)).ok and found.mended
+    assert not verify(gc_home.home).mended
     for run in runs:
         run.roll_back()
 
 
 @pytest.mark.parametrize("length", [0, 70, 1 << 31])
-def test_a_damaged_header_costs_a_rebuilt_index_only_its_own_blob(house, runs, length):
-    [pack] = house.packs.glob("*.pack")
+def test_a_damaged_header_costs_a_rebuilt_index_only_its_own_blob(gc_home, runs, length):
+    [pack] = gc_home.packs.glob("*.pack")
     data = pack.read_bytes()
     at = data.find(digest_of(b"shared")) + 32
     pack.write_bytes(data[:at] + length.to_bytes(4, "little") + data[at + 4 :])
-    (house.packs / "index.db").unlink()
-    assert verify(house.home).lost.keys() <= {digest_of(b"shared")}
-    assert house.has(b"its own")
+    (gc_home.packs / "index.db").unlink()
+    assert verify(gc_home.home).lost.keys() <= {digest_of(b"shared")}
+    assert gc_home.has(b"its own")
 
 
 @pytest.mark.parametrize(
@@ -103,16 +103,16 @@ def test_a_damaged_header_costs_a_rebuilt_index_only_its_own_blob(house, runs, l
         ("spec.json", None, "spec.json is missing."),
     ],
 )
-def test_a_damaged_record_is_named_and_gc_keeps_its_run(house, runs, name, spoil, words):
+def test_a_damaged_record_is_named_and_gc_keeps_its_run(gc_home, runs, name, spoil, words):
     path = runs[0].run.folder / name
     path.write_bytes(spoil(path.read_bytes())) if spoil else path.unlink()
-    [damage] = verify(house.home).affected
+    [damage] = verify(gc_home.home).affected
     assert damage.problems == [f"{path.parent}/{words}"]
-    house.gc(retention=1e-9, max_size=1)
-    assert path.parent.exists() and house.has(LARGE[CHUNK:])
+    gc_home.gc(retention=1e-9, max_size=1)
+    assert path.parent.exists() and gc_home.has(LARGE[CHUNK:])
 
 
-def test_half_a_last_line_is_no_damage(house, runs):
+def test_half_a_last_line_is_no_damage(gc_home, runs):
     with (runs[0].run.folder / "log").open("ab") as log:
         log.write(b'0000 {"entr')
-    assert verify(house.home).ok
+    assert verify(gc_home.home).ok

@@ -18,7 +18,7 @@ from support.servers.otlp_collector import over_http
 from takeback.control.console.tokens import ConsoleUsers
 from takeback.store.home import Home
 
-look = console_page.look
+open_console = console_page.open_console
 
 AGENT = """
 step() {
@@ -171,7 +171,7 @@ def test_a_checkpoint_is_found_by_a_label_that_was_redacted(project):
     assert sorted(path.name for path in project.path.iterdir()) == ["a"]
 
 
-def test_the_page_shows_a_viewer_no_secret_file_and_no_half_of_a_secret(project, look, shared_server):
+def test_the_page_shows_a_viewer_no_secret_file_and_no_half_of_a_secret(project, open_console, shared_server):
     (project / ".env").write_text(f"SECRET_KEY={secret('kept')}\nDEBUG=0\n")
     (project / "app.yml").write_text(f"password: {secret('context')}\nport: 1\n")
     script = """
@@ -180,7 +180,7 @@ def test_the_page_shows_a_viewer_no_secret_file_and_no_half_of_a_secret(project,
     """
     link = viewers_link(project, shared_server)
     run = console_runs.start_agent(project, script)
-    screen = look(run, PHONE, link)
+    screen = open_console(run, PHONE, link)
     page = screen.page
     page.get_by_role("button", name="Configure").click()
     expect(page.locator(".line-add")).to_contain_text(["port: 2"])

@@ -11,7 +11,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
 from support.harness.project import Project, environment_for, until
-from support.harness.releases import FOLDER, RECORDED, looks, place_of, recorded_worker
+from support.harness.releases import FOLDER, RECORDED, contents_of, place_of, recorded_worker
 from support.system.other_user import as_other_user
 from support.workflows import recorded_homes
 from takeback import RecoveryPlugin
@@ -93,7 +93,7 @@ def test_its_store_is_sound_and_its_runs_go_back_and_are_private(root, temporal_
                 project = Project(root / "work" / name / "project", env)
                 for step in run["steps"]:
                     project.takeback(*step["command"], "--run", run["runId"], expect=step["exit"])
-                    found = {folder: looks(project.beside(folder)) for folder in step["looks"]}
+                    found = {folder: contents_of(project.beside(folder)) for folder in step["looks"]}
                     assert found == step["looks"], (name, step["command"])
         assert anywhere.json("verify")["ok"]
     finally:

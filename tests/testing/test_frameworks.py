@@ -21,6 +21,6 @@ async def test_a_tool_whose_lost_reply_is_not_compensated_is_named(framework, sh
     # The stage's compensation does nothing for a call that has not completed.
     with pytest.raises(RecoveryCheckFailed) as failed:
         await check_recovery(
-            client, framework.Errand, snapshot=rooms, reset=scripted_model.now.happened.clear, **options
+            client, framework.AgentWorkflow, snapshot=rooms, reset=scripted_model.now.happened.clear, **options
         )
     assert (failed.value.step, failed.value.moment) == ("Reserve room", "after"), failed.value

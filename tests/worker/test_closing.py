@@ -9,7 +9,7 @@ import pytest
 from temporalio.client import Client
 
 from support.harness.project import until
-from support.in_process.gc_runs import house  # noqa: F401
+from support.in_process.gc_runs import gc_home  # noqa: F401
 from support.servers.http_shop import Shop
 from takeback.activities import closing
 from takeback.contract.errors import TakebackError
@@ -100,24 +100,24 @@ def test_a_failed_agent_that_the_policy_rolls_back_is_told_of_and_closes_with_no
     assert secrets_under(own) == []
 
 
-def test_a_damaged_log_keeps_no_credential(house):  # noqa: F811
-    run = with_secrets(house.start("project").run)
+def test_a_damaged_log_keeps_no_credential(gc_home):  # noqa: F811
+    run = with_secrets(gc_home.start("project").run)
     run.log.path.write_bytes(b"00000000 damaged\n")
     with pytest.raises(TakebackError, match="damaged"):
         closing.close(run)
-    assert secrets_under(house.home.path) == [] and closed_at(run.folder)
+    assert secrets_under(gc_home.home.path) == [] and closed_at(run.folder)
 
 
-def test_what_an_earlier_release_left_in_a_closed_run_or_step_goes_and_their_age_stays(house):  # noqa: F811
-    closed, still_open = (with_secrets(house.start(name).run) for name in ("closed", "open"))
-    step = StepRecorder(house.home, "a" * 32, {})
+def test_what_an_earlier_release_left_in_a_closed_run_or_step_goes_and_their_age_stays(gc_home):  # noqa: F811
+    closed, still_open = (with_secrets(gc_home.start(name).run) for name in ("closed", "open"))
+    step = StepRecorder(gc_home.home, "a" * 32, {})
     step.vault.conceal("hush-step")
     long_ago = int(time.time()) - 1000
     for folder in (closed.folder, step.folder):
         note_closed(folder, long_ago)
     before = secrets_under(still_open.folder)
 
-    assert closing.clean_up_closed(house.home) == []
+    assert closing.clean_up_closed(gc_home.home) == []
     assert secrets_under(closed.folder) == secrets_under(step.folder) == []
     assert closed_at(closed.folder) == closed_at(step.folder) == long_ago
     assert secrets_under(still_open.folder) == before != []

@@ -17,9 +17,9 @@ from support.harness.plugin_worker import PluginWorker, eventually
 from support.harness.project import Project, until
 from support.in_process.gc_runs import set_store
 from support.paths import TESTS
-from support.servers.smtp import open_post, post  # noqa: F401
+from support.servers.smtp import make_smtp_server, smtp_server  # noqa: F401
 from support.system.store_damage import damage
-from support.workflows.journaling_activities import ACTIVITIES, Errands
+from support.workflows.journaling_activities import ACTIVITIES, JournalingSteps
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import runs_around
 
@@ -151,10 +151,10 @@ open(outside, "a").write("after the backup\\n")
 
 
 @pytest.mark.long
-def test_a_restored_run_repeats_nothing_and_calls_nothing_undone_that_is_not(lone_project, temporal_cli, post):
+def test_a_restored_run_repeats_nothing_and_calls_nothing_undone_that_is_not(lone_project, temporal_cli, smtp_server):
     project, outside, copy = lone_project, lone_project.beside("outside"), lone_project.beside("copy")
     os.mkfifo(pipe := project.beside("pipe"))
-    (policy := project.beside("policy.toml")).write_text(post.table() + '[supervision]\nrestart_backoff = "1ms"')
+    (policy := project.beside("policy.toml")).write_text(smtp_server.table() + '[supervision]\nrestart_backoff = "1ms"')
     env = {"PYTHONPATH": str(TESTS)}
     command = ("--", sys.executable, "-c", PROGRAM, outside, pipe)
     project.takeback("run", "--detach", "--retry-safe", "--id", "job", "--policy", policy, *command, env=env)
@@ -166,7 +166,7 @@ def test_a_restored_run_repeats_nothing_and_calls_nothing_undone_that_is_not(lon
         project.takeback("undo", "--kind", "command")
         project.takeback("close")
         project.takeback("down")
-        happened = (outside.read_text(), list(post.subjects))
+        happened = (outside.read_text(), list(smtp_server.subjects))
         assert happened == ("done\nafter the backup\nundone\n", ["Once"])
 
         assert restored.json("restore", copy)["inDoubt"] == ["job"]
@@ -176,7 +176,7 @@ def test_a_restored_run_repeats_nothing_and_calls_nothing_undone_that_is_not(lon
         for words in ("no record of anything later", "may have been taken back already", "Whether it was sent"):
             assert any(words in problem for problem in problems), problems
         restored.takeback("close", expect=None)
-        assert (outside.read_text(), post.subjects) == happened
+        assert (outside.read_text(), smtp_server.subjects) == happened
 
 
 @pytest.mark.long
@@ -190,13 +190,13 @@ async def test_a_workflows_steps_are_restored_taken_over_and_dropped_once_it_has
         plugin_worker = PluginWorker(await Client.connect((await asyncio.to_thread(home.json, "up"))["address"]))
         plugin_worker.queue = "errands"
         return plugin_worker, plugin_worker.worker(
-            workflows=[Errands], activities=ACTIVITIES, activity_executor=threads
+            workflows=[JournalingSteps], activities=ACTIVITIES, activity_executor=threads
         )
 
     with ThreadPoolExecutor(2) as threads, second_home(project, temporal_cli) as restored:
         plugin_worker, worker = await serving(project)
         async with worker:
-            run = await plugin_worker.begin("Errands", str(project.path), ["plain: mark a", "plain: fail go"])
+            run = await plugin_worker.begin("JournalingSteps", str(project.path), ["plain: mark a", "plain: fail go"])
             await run.held()
         project.takeback("backup", copy)
         project.takeback("down")

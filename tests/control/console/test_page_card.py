@@ -7,20 +7,20 @@ import pytest
 from playwright.sync_api import expect
 
 from support.harness import console_page, console_runs
-from support.harness.console_page import Wire, at_both_widths
+from support.harness.console_page import HeldRequests, at_both_widths
 from support.harness.console_runs import QUESTION, new_id, start_agent
 from support.harness.project import is_running
 
-look, api, trips = console_page.look, console_runs.api, console_runs.trips
+open_console, api, trips = console_page.open_console, console_runs.api, console_runs.trips
 
 
-def test_a_failure_has_one_card_with_its_cause_its_choices_and_its_details(project, look):
+def test_a_failure_has_one_card_with_its_cause_its_choices_and_its_details(project, open_console):
     project.beside("job").write_text('echo mine > notes; echo "denied for $MY_TOKEN" >&2; exit 4')
     run = new_id()
     command = ["sh", "../job", "hush-hush-hush", "x" * 300]
     project.takeback("run", "--id", run, "--", *command, env={"MY_TOKEN": "hush-hush-hush"}, expect=4)
     message = project.status()["failure"]["message"]
-    for screen in look(run):
+    for screen in open_console(run):
         page, card = screen.page, screen.card
         expect(card.get_by_role("heading")).to_have_text("The command ended with exit status 4")
         expect(card).to_contain_text("Failed while working")
@@ -52,14 +52,14 @@ def test_a_failure_has_one_card_with_its_cause_its_choices_and_its_details(proje
 
 
 @at_both_widths
-def test_undo_names_what_it_takes_back_and_rollback_what_returns_and_what_stays(project, look, width):
+def test_undo_names_what_it_takes_back_and_rollback_what_returns_and_what_stays(project, open_console, width):
     project.sh("echo mine > notes; echo keep > plan")
     run = start_agent(
         project,
         """step 'Edit the plan' 'echo theirs > plan'; step 'Delete the notes' 'rm notes'
         step 'Write a draft' 'echo draft > draft'; exit 1""",
     )
-    screen = look(run, width)
+    screen = open_console(run, width)
     screen.offers("retry", "rollback", "undo", "takeover", "cancel", "close")
     expect(screen.choice("undo")).to_contain_text("Only “Write a draft”")
     screen.choice("undo").click()
@@ -88,10 +88,10 @@ def test_undo_names_what_it_takes_back_and_rollback_what_returns_and_what_stays(
 
 
 @at_both_widths
-def test_retry_counts_its_attempts_shows_on_the_card_and_clears_it(trips, look, width):
+def test_retry_counts_its_attempts_shows_on_the_card_and_clears_it(trips, open_console, width):
     trips.world.fail("book b")
     run = trips.failed("book a", "book b")
-    screen = look(run, width)
+    screen = open_console(run, width)
     expect(screen.title).to_have_text("The step “Book b” failed")
     for left in ("2 attempts left", "1 attempt left"):
         expect(screen.choice("retry")).to_contain_text(left)
@@ -123,11 +123,11 @@ def test_retry_counts_its_attempts_shows_on_the_card_and_clears_it(trips, look, 
 
 
 @at_both_widths
-def test_a_takeover_is_handed_back_once_all_is_ticked_by_keyboard_alone(trips, api, look, width):
+def test_a_takeover_is_handed_back_once_all_is_ticked_by_keyboard_alone(trips, api, open_console, width):
     trips.world.fail("book b")
     run = trips.failed("mail hello", "book b")
     api.do(run, "rollback")
-    screen = look(run, width)
+    screen = open_console(run, width)
     keyboard = screen.page.keyboard
 
     def use(control, key="Enter"):
@@ -171,17 +171,17 @@ def test_a_takeover_is_handed_back_once_all_is_ticked_by_keyboard_alone(trips, a
 
 
 @at_both_widths
-def test_a_pending_rollback_disables_its_equivalents_and_outlives_the_browser(trips, api, look, width):
+def test_a_pending_rollback_disables_its_equivalents_and_outlives_the_browser(trips, api, open_console, width):
     trips.world.fail("book c")
     run = trips.failed("book a", "checkpoint halfway", "book b", "book c")
     go_on = trips.block("release b")
-    screen = look(run, width)
+    screen = open_console(run, width)
     expect(screen.card).to_contain_text("Checkpoint “halfway”")
     screen.page.locator(".action").get_by_role("button", name="Book a").click()
     equivalents = [screen.button("Undo this action"), screen.button("Roll back to here")]
     for each in equivalents:
         expect(each).to_be_enabled()
-    wire = Wire(screen, "run/requests")
+    wire = HeldRequests(screen, "run/requests")
     screen.choice("rollback").click()
     screen.press("Roll back now")
     for _ in ("on its way", "accepted"):
@@ -200,14 +200,14 @@ def test_a_pending_rollback_disables_its_equivalents_and_outlives_the_browser(tr
     go_on()
     api.view_when(run, lambda view: view["status"]["state"] == "restored")
     assert trips.world.booked == ["a"]
-    screen = look(run, width)
+    screen = open_console(run, width)
     expect(screen.card).to_contain_text("Rolled back to “halfway”")
     expect(screen.card.locator(".pending")).to_have_count(0)
 
 
-def test_a_failure_before_start_up_is_not_called_work(project, look):
+def test_a_failure_before_start_up_is_not_called_work(project, open_console):
     run = start_agent(project, "", program=project.beside("no-such-program"))
-    for screen in look(run):
+    for screen in open_console(run):
         expect(screen.card).to_contain_text("Could not start")
         expect(screen.title).to_have_text("The program was not found")
         assert not re.search("working|running|starting", screen.page.inner_text("body") + screen.page.title(), re.I)
@@ -216,11 +216,11 @@ def test_a_failure_before_start_up_is_not_called_work(project, look):
         screen.audit("startup")
 
 
-def test_a_failure_to_resume_has_a_label_of_its_own(project, look):
+def test_a_failure_to_resume_has_a_label_of_its_own(project, open_console):
     program = project.beside("program")
     program.symlink_to(shutil.which("sh"))
     run = start_agent(project, "step 'Write a draft' 'touch draft'; exit 1", program=program)
-    desktop, _ = screens = look(run)
+    desktop, _ = screens = open_console(run)
     expect(desktop.card).to_contain_text("Failed while working")
     program.unlink()
     desktop.choice("retry").click()
@@ -228,18 +228,18 @@ def test_a_failure_to_resume_has_a_label_of_its_own(project, look):
         expect(screen.card).to_contain_text("Could not resume")
 
 
-def test_a_workspace_that_cannot_be_restored_has_a_label_of_its_own(project, api, look):
+def test_a_workspace_that_cannot_be_restored_has_a_label_of_its_own(project, api, open_console):
     run = start_agent(project, f"exit {QUESTION}")
     api.view_when(run, lambda view: view["status"]["wait"])
     project.path.rename(project.beside("elsewhere"))
     api.do(run, "message", text="Go on.")
-    for screen in look(run):
+    for screen in open_console(run):
         expect(screen.card).to_contain_text("Could not restore")
         expect(screen.title).to_have_text("The workspace is not available")
 
 
 @at_both_widths
-def test_a_run_is_cancelled_during_start_up(project, look, width):
+def test_a_run_is_cancelled_during_start_up(project, open_console, width):
     slow = project.beside("bin") / "claude"
     slow.parent.mkdir()
     slow.write_text("#!/bin/sh\necho $$ > ../pid; exec sleep 600\n")
@@ -247,7 +247,7 @@ def test_a_run_is_cancelled_during_start_up(project, look, width):
     path = {"PATH": f"{slow.parent}:{project.env['PATH']}"}
     project.takeback("run", "--detach", "--id", run := new_id(), "--agent", "claude", "Tidy the notes", env=path)
     pid = int(project.wait_for("../pid"))
-    screen = look(run, width)
+    screen = open_console(run, width)
     expect(screen.title).to_have_text("Starting")
     screen.audit("starting")
     screen.choice("cancel").dblclick()
@@ -265,11 +265,11 @@ def test_a_run_is_cancelled_during_start_up(project, look, width):
 
 
 @pytest.mark.long
-def test_the_card_is_revealed_once_and_then_the_scrolling_is_the_readers(project, look):
+def test_the_card_is_revealed_once_and_then_the_scrolling_is_the_readers(project, open_console):
     script = """seq -f "line $launch.%g" 300
     case $launch in 1) await more; echo 'still here'; await fail;; 2) await again;; esac; exit 1"""
     run = start_agent(project, script)
-    screens = look(run)
+    screens = open_console(run)
 
     def read_on(screen):
         screen.scroll_to(700)

@@ -17,7 +17,7 @@ from support.harness.project import Project, until
 from support.harness.team import Team
 from support.paths import ROOT
 
-look, pytestmark = console_page.look, pytest.mark.long
+open_console, pytestmark = console_page.open_console, pytest.mark.long
 MANUAL = ROOT / "docs" / "console.md"
 SECRET = "a-secret-of-the-proxy-and-the-console"
 SIGN_ON = """
@@ -68,7 +68,7 @@ def the_manuals_proxy(folder, front, console_port):
 
 
 def test_behind_the_manuals_proxy_another_homes_run_is_operated_until_the_sign_on_ends(
-    project, shared_server, look, tmp_path
+    project, shared_server, open_console, tmp_path
 ):
     project.run("touch made; exit 1", expect=1)
     run, front, signed_in = project.status()["runId"], Port(), tmp_path / "signed-in"
@@ -78,7 +78,7 @@ def test_behind_the_manuals_proxy_another_homes_run_is_operated_until_the_sign_o
     flags = ("--public-url", link, "--operator-group", "on-call", "--trace-url", "http://127.0.0.1:1/t/{traceId}")
     signed_in.touch()
     with serving(other, *flags) as port, the_manuals_proxy(tmp_path, front, port):
-        screen = look(run, PHONE, link)
+        screen = open_console(run, PHONE, link)
         trace_id = Api(shared_server["console"]).get("run", run=run)["traceId"]
         expect(screen.page.get_by_role("link", name="Trace")).to_have_attribute("href", re.compile(f"/t/{trace_id}$"))
         screen.tab("Changes")
@@ -109,12 +109,12 @@ def team(tmp_path, temporal_cli):
         yield made
 
 
-def test_a_machine_that_is_away_is_not_called_a_failure_and_only_close_is_offered(team, look):
+def test_a_machine_that_is_away_is_not_called_a_failure_and_only_close_is_offered(team, open_console):
     there, here = team.machine("there"), team.machine("here")
     run = there.start("exec sleep 600")
     here.env["TAKEBACK_CONSOLE_TOKEN"] = token = "a+token/as+base64+makes+them=="
     with serving(here) as port:
-        screens = look(run, link=(link := f"http://127.0.0.1:{port}/#token={token}"))
+        screens = open_console(run, link=(link := f"http://127.0.0.1:{port}/#token={token}"))
         expect(screens[0].title).to_have_text("Working")
         there.die("worker")
         for screen in screens:

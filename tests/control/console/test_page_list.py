@@ -6,11 +6,11 @@ from playwright.sync_api import expect
 from temporalio.client import Client
 
 from support.harness import console_page, console_runs
-from support.harness.console_page import PHONE, Wire
+from support.harness.console_page import PHONE, HeldRequests
 from support.harness.console_runs import new_id
 from takeback.contract import names
 
-look, api, trips = console_page.look, console_runs.api, console_runs.trips
+open_console, api, trips = console_page.open_console, console_runs.api, console_runs.trips
 
 
 @pytest.fixture
@@ -29,10 +29,10 @@ def word_of_many_runs(shared_server):
     return word
 
 
-def test_the_way_back_from_a_run_leads_to_the_same_place_and_the_pager_fits(word_of_many_runs, api, look):
+def test_the_way_back_from_a_run_leads_to_the_same_place_and_the_pager_fits(word_of_many_runs, api, open_console):
     word = word_of_many_runs
-    for screen in look():
-        Wire(screen, "run")  # No worker would answer for these runs.
+    for screen in open_console():
+        HeldRequests(screen, "run")  # No worker would answer for these runs.
         page, rows = screen.page, screen.page.locator(".run-row")
         screen.until(lambda: (first := api.get("runs", search=word))["next"] and "Job 63." in str(first))
         screen.visit(search=word)
@@ -59,13 +59,13 @@ def test_the_way_back_from_a_run_leads_to_the_same_place_and_the_pager_fits(word
         expect(rows).to_have_count(50)
 
 
-def test_a_search_finds_failed_runs_and_an_old_run_that_fails_now_is_first(trips, look):
+def test_a_search_finds_failed_runs_and_an_old_run_that_fails_now_is_first(trips, open_console):
     word = new_id()
     trips.world.fail("book b")
     old = trips.start("wait now", "book b", id=f"{word}-old")
     trips.failed("book b", id=f"{word}-new")
     trips.start("wait never", id=f"{word}-well")
-    desktop, phone = look()
+    desktop, phone = open_console()
     desktop.visit(search=f"{word} FAILED")
     phone.visit(search=f"fehlgeschlagen {word}")
     for expected in ([f"{word}-new"], [f"{word}-old", f"{word}-new"]):

@@ -6,10 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from support.harness import console_page, console_runs
-from support.harness.console_page import DESKTOP, PHONE, Wire, at_both_widths
+from support.harness.console_page import DESKTOP, PHONE, HeldRequests, at_both_widths
 from support.harness.console_runs import lines_of, new_id
 
-look, api, trips = console_page.look, console_runs.api, console_runs.trips
+open_console, api, trips = console_page.open_console, console_runs.api, console_runs.trips
 LISTEN = """region => {
   window.heard = "";
   new MutationObserver(() => (heard += region.textContent)).observe(region, { childList: true });
@@ -23,7 +23,7 @@ def deliver(screen, wire, answer):
 
 
 @pytest.mark.long
-def test_answers_in_reversed_order_a_reconnect_and_a_reload_end_at_the_current_failure(trips, api, look):
+def test_answers_in_reversed_order_a_reconnect_and_a_reload_end_at_the_current_failure(trips, api, open_console):
     trips.world.fail("book a")
     trips.world.fail("book b")
     run = trips.failed("book a", "book b")
@@ -38,9 +38,9 @@ def test_answers_in_reversed_order_a_reconnect_and_a_reload_end_at_the_current_f
     go_on_again()
     second_failure = api.view_when(run, lambda view: view["card"])
 
-    screens = look()
+    screens = open_console()
     for screen in screens:
-        wire, heading = Wire(screen, "run"), screen.title
+        wire, heading = HeldRequests(screen, "run"), screen.title
         screen.visit(run=run)
         deliver(screen, wire, first_failure)
         expect(heading).to_have_text("The step “Book a” failed")
@@ -67,7 +67,7 @@ def test_answers_in_reversed_order_a_reconnect_and_a_reload_end_at_the_current_f
 
 
 @pytest.mark.long
-def test_a_stale_launch_neither_replaces_a_failure_nor_hides_a_newer_one(project, api, look):
+def test_a_stale_launch_neither_replaces_a_failure_nor_hides_a_newer_one(project, api, open_console):
     """The id is used twice, and the earlier run has the higher version."""
     run = new_id()
     project.start("until [ -e ../fail ]; do sleep 0.1; done; exit 3", "--id", run, "--retry-safe")
@@ -81,8 +81,8 @@ def test_a_stale_launch_neither_replaces_a_failure_nor_hides_a_newer_one(project
     current = api.get("run", run=run)
     assert older_error["status"]["version"] > current["status"]["version"]
 
-    for screen in look():
-        wire = Wire(screen, "run")
+    for screen in open_console():
+        wire = HeldRequests(screen, "run")
         screen.visit(run=run)
         shown = []
         for answer in (launched, older_error, launched, current, older_error, launched):
@@ -92,13 +92,13 @@ def test_a_stale_launch_neither_replaces_a_failure_nor_hides_a_newer_one(project
 
 
 @pytest.mark.parametrize("late", [False, pytest.param(True, marks=pytest.mark.long)], ids=["at once", "late"])
-def test_two_operators_who_press_retry_cause_one_attempt(project, api, look, late):
+def test_two_operators_who_press_retry_cause_one_attempt(project, api, open_console, late):
     run = new_id()
     project.run("echo attempt >> ../attempts; exit 1", "--id", run, "--retry-safe", expect=1)
     names = [f"{name}-{run}" for name in ("ada", "grace")]
     links = [project.json("console", "--add-user", name)["url"] for name in names]
-    screens = [look(run, width, link) for width, link in zip((DESKTOP, PHONE), links, strict=True)]
-    wires = [Wire(screen, "run/requests") for screen in screens]
+    screens = [open_console(run, width, link) for width, link in zip((DESKTOP, PHONE), links, strict=True)]
+    wires = [HeldRequests(screen, "run/requests") for screen in screens]
     for screen in screens:
         expect(screen.choice("retry")).to_be_enabled()
         screen.announced.evaluate(LISTEN)
@@ -121,11 +121,11 @@ def test_two_operators_who_press_retry_cause_one_attempt(project, api, look, lat
 
 @pytest.mark.long
 @at_both_widths
-def test_a_revert_that_has_changed_since_its_preview_is_shown_again(trips, api, look, width):
+def test_a_revert_that_has_changed_since_its_preview_is_shown_again(trips, api, open_console, width):
     trips.world.fail("mail hello")
     run = trips.failed("book a", "book b", "book c", "mail hello")
-    screen = look(None, width)
-    polls = Wire(screen, "run")
+    screen = open_console(None, width)
+    polls = HeldRequests(screen, "run")
     screen.visit(run=run)
     deliver(screen, polls, api.get("run", run=run))
     screen.choice("rollback").click()
@@ -142,10 +142,10 @@ def test_a_revert_that_has_changed_since_its_preview_is_shown_again(trips, api, 
 
 
 @pytest.mark.long
-def test_what_stays_is_counted_by_the_total_where_a_result_lists_only_some(trips, api, look):
+def test_what_stays_is_counted_by_the_total_where_a_result_lists_only_some(trips, api, open_console):
     trips.world.fail("mail hello")
-    screen = look(None, DESKTOP)
-    outcomes = Wire(screen, "run/outcome")
+    screen = open_console(None, DESKTOP)
+    outcomes = HeldRequests(screen, "run/outcome")
     screen.visit(run=trips.failed("book a", "mail hello"))
     screen.choice("rollback").click()
     expect(screen.sheet).to_contain_text("1 action will be taken back")
@@ -157,11 +157,11 @@ def test_what_stays_is_counted_by_the_total_where_a_result_lists_only_some(trips
 
 
 @pytest.mark.long
-def test_an_undo_whose_answer_was_lost_is_not_done_twice(trips, api, look):
+def test_an_undo_whose_answer_was_lost_is_not_done_twice(trips, api, open_console):
     run = trips.start("book a", "book b", "wait never")
     api.view_when(run, lambda view: [action["outcome"] for action in view["status"]["actions"]] == ["ok", "ok"])
-    screen = look(None, PHONE)
-    polls, requests = Wire(screen, "run"), Wire(screen, "run/requests")
+    screen = open_console(None, PHONE)
+    polls, requests = HeldRequests(screen, "run"), HeldRequests(screen, "run/requests")
     screen.visit(run=run)
     deliver(screen, polls, api.get("run", run=run))
     screen.choice("undo").click()
@@ -179,10 +179,10 @@ def test_an_undo_whose_answer_was_lost_is_not_done_twice(trips, api, look):
     assert trips.world.booked == ["a"] and trips.world.log.count("release b") == 1
 
 
-def test_a_forced_retry_that_is_overtaken_while_it_is_typed_is_said_not_to_have_been_sent(project, api, look):
+def test_a_forced_retry_that_is_overtaken_while_it_is_typed_is_said_not_to_have_been_sent(project, api, open_console):
     run = new_id()
     project.run("exit 1", "--id", run, expect=1)
-    screen = look(run, PHONE)
+    screen = open_console(run, PHONE)
     screen.choice("force").click()
     screen.sheet.get_by_role("textbox").fill("It was the netw")
     api.do(run, "retry", force=True, reason="Mine came first")

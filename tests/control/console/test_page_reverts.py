@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from support.harness import console_page, console_runs
 from support.harness.console_runs import start_agent
 
-look, api, trips = console_page.look, console_runs.api, console_runs.trips
+open_console, api, trips = console_page.open_console, console_runs.api, console_runs.trips
 COMMAND_LINE = re.compile(r"\ba\d+\b|\s--[a-z]+|`takeback")
 LONG = f"{'deep/' * 14}file"
 
@@ -23,11 +23,11 @@ def opened(screen, label):
     return entry(screen, label)
 
 
-def test_files_are_undone_by_path_and_by_force_and_a_redo_that_fails_is_on_the_card(project, look):
+def test_files_are_undone_by_path_and_by_force_and_a_redo_that_fails_is_on_the_card(project, open_console):
     project.sh("echo mine > plan; echo mine > notes")
     script = f"""step 'Edit three' 'echo one > plan; echo one > notes; mkdir -p {LONG[:-5]}; echo one > {LONG}'
     step 'Edit again' 'echo two > notes'; step 'Call home' true"""
-    desktop, phone = screens = look(run := start_agent(project, script))
+    desktop, phone = screens = open_console(run := start_agent(project, script))
     for screen in screens:
         expect(screen.title).to_have_text("Finished")
         expect(entry(screen, "Edit three")).to_contain_text(f"…{LONG[-59:]}")
@@ -97,11 +97,11 @@ def test_files_are_undone_by_path_and_by_force_and_a_redo_that_fails_is_on_the_c
     expect(desktop.page.locator(".run-row .pill")).to_have_text(["Finished"])
 
 
-def test_each_valid_undo_and_rollback_is_offered_and_no_other(trips, api, look):
+def test_each_valid_undo_and_rollback_is_offered_and_no_other(trips, api, open_console):
     plan = ["book a", "checkpoint first", "book b", "checkpoint second", "book c", "checkpoint third", "book d"]
     run = trips.start(*plan, "mail hello")
     api.view_when(run, lambda view: view["status"]["workflowEnded"] and view["status"]["can"])
-    desktop, phone = screens = look(run)
+    desktop, phone = screens = open_console(run)
 
     def offers_rollbacks_to(*names):
         for screen in screens:
@@ -131,12 +131,12 @@ def test_each_valid_undo_and_rollback_is_offered_and_no_other(trips, api, look):
         expect(screen.sheet.locator(".preview-ends")).to_contain_text("Book a")
 
 
-def test_a_preview_names_refs_and_what_returns_in_part_and_offers_force_for_a_rebuilt_output(project, look):
+def test_a_preview_names_refs_and_what_returns_in_part_and_offers_force_for_a_rebuilt_output(project, open_console):
     project.sh("git init -q -b main; git commit -q --allow-empty -m First; echo one | tee a b")
     project.sh(r"printf 'out: a\n\tcp a out\n' > Makefile; cp a out")
     project.run("git commit -q --allow-empty -m 'Fix the <b>parser'; git tag v1; echo two | tee a b out")
     project.sh("echo rebuilt > out; echo mine > b")
-    _, phone = screens = look(project.status()["runId"])
+    _, phone = screens = open_console(project.status()["runId"])
     for screen in screens:
         screen.choice("rollback").click()
         expect(screen.sheet).to_contain_text(re.compile("refs/heads/main: .*Loses 1 commit: “Fix the <b>parser”"))
@@ -166,7 +166,9 @@ class DeafGate(asyncio.Event):
                 await super().wait()
 
 
-def test_a_step_that_may_still_land_is_forced_from_the_page_and_going_on_names_what_runs_again(trips, api, look):
+def test_a_step_that_may_still_land_is_forced_from_the_page_and_going_on_names_what_runs_again(
+    trips, api, open_console
+):
     trips.world.gates["book b"] = DeafGate()
     trips.world.fail("release a")
     run = trips.failed("book a", "hasty book b")
@@ -174,7 +176,7 @@ def test_a_step_that_may_still_land_is_forced_from_the_page_and_going_on_names_w
     undo = [api.get("run/preview", {"command": "undo", "action": id}, run=run) for id in ("a1", "a2")]
     assert [preview["canForce"] for preview in undo] == [False, True]
     trips.world.fail("release a", times=0)
-    _, phone = screens = look(run)
+    _, phone = screens = open_console(run)
     for screen in screens:
         expect(screen.card.locator(".stuck")).to_contain_text("repeat this by force")
         assert not COMMAND_LINE.search(screen.panel.inner_text())
@@ -194,8 +196,10 @@ def test_a_step_that_may_still_land_is_forced_from_the_page_and_going_on_names_w
     expect(phone.sheet.locator(".preview-again .preview-label")).to_have_text(["Book a"])
 
 
-def test_a_folder_gets_a_checkpoint_and_is_rolled_back_again_after_edits_that_the_run_has_not_seen(project, look):
-    desktop, phone = screens = look(project.json("checkpoint")["runId"])
+def test_a_folder_gets_a_checkpoint_and_is_rolled_back_again_after_edits_that_the_run_has_not_seen(
+    project, open_console
+):
+    desktop, phone = screens = open_console(project.json("checkpoint")["runId"])
     (project / "kept").touch()
     desktop.press("Set a checkpoint")
     desktop.page.get_by_label("Its name").fill("tidy")

@@ -9,7 +9,7 @@ from support.harness import console_page
 from support.harness.console_page import at_both_widths
 from support.harness.console_runs import start_agent
 
-look, pytestmark = console_page.look, pytest.mark.long
+open_console, pytestmark = console_page.open_console, pytest.mark.long
 AT_WORK = "step 'Write a' 'echo > a'; await more; step 'Write b' 'echo > b'; exec sleep 600"
 
 
@@ -17,8 +17,10 @@ AT_WORK = "step 'Write a' 'echo > a'; await more; step 'Write b' 'echo > b'; exe
 @pytest.mark.parametrize(
     ("command", "confirm", "left"), [("rollback", "Roll back now", []), ("undo", "Undo now", ["b"])]
 )
-def test_a_revert_takes_what_it_named_though_the_agent_has_worked_on(project, look, width, command, confirm, left):
-    screen = look(start_agent(project, AT_WORK), width)
+def test_a_revert_takes_what_it_named_though_the_agent_has_worked_on(
+    project, open_console, width, command, confirm, left
+):
+    screen = open_console(start_agent(project, AT_WORK), width)
     expect(screen.page.locator(".action-done")).to_contain_text("Write a")
     screen.choice(command).click()
     expect(screen.sheet).to_contain_text("The run is stopped first.")
@@ -30,8 +32,8 @@ def test_a_revert_takes_what_it_named_though_the_agent_has_worked_on(project, lo
 
 
 @at_both_widths
-def test_a_takeover_asks_first_and_holds_the_command_until_it_is_handed_back(project, look, width):
-    screen = look(project.start("echo > a; until [ -e ../more ]; do sleep 0.1; done; echo > b"), width)
+def test_a_takeover_asks_first_and_holds_the_command_until_it_is_handed_back(project, open_console, width):
+    screen = open_console(project.start("echo > a; until [ -e ../more ]; do sleep 0.1; done; echo > b"), width)
     project.wait_for("a")
     expect(screen.title).to_have_text("Working")
     screen.choice("takeover").click()

@@ -9,12 +9,12 @@ from support.harness.console_api import Api
 from support.harness.console_page import DESKTOP, PHONE
 from support.harness.console_runs import QUESTION, lines_of, link_for, new_id, start_agent
 
-look, api = console_page.look, console_runs.api
+open_console, api = console_page.open_console, console_runs.api
 
 STORED = "JSON.stringify([localStorage, sessionStorage])"
 
 
-def test_a_late_answer_is_refused_with_its_draft_kept_and_the_page_says_who_did_what(project, api, look):
+def test_a_late_answer_is_refused_with_its_draft_kept_and_the_page_says_who_did_what(project, api, open_console):
     script = f"""case $launch in
       1) echo 'Keep the logs?'; exit {QUESTION};;
       2) step 'Move the logs' 'touch logs'; echo 'Drop the database?'; exit {QUESTION};;
@@ -22,7 +22,7 @@ def test_a_late_answer_is_refused_with_its_draft_kept_and_the_page_says_who_did_
     esac"""
     run = start_agent(project, script)
     dana = Api(link_for("dana", project, api))
-    screen = look(run, PHONE, link_for("sam", project, api))
+    screen = open_console(run, PHONE, link_for("sam", project, api))
     page, field, alert = screen.page, screen.page.get_by_role("textbox"), screen.page.get_by_role("alert")
     expect(screen.panel).to_contain_text("Keep the logs?")
     field.fill("Ye")
@@ -67,11 +67,11 @@ def test_a_late_answer_is_refused_with_its_draft_kept_and_the_page_says_who_did_
     assert "Yes" not in lines_of(project.beside("prompts"))
 
 
-def test_nothing_is_left_of_someone_who_signs_out_or_is_removed(project, api, look):
+def test_nothing_is_left_of_someone_who_signs_out_or_is_removed(project, api, open_console):
     run = start_agent(project, "echo done", prompt="A private task")
     sam, kim = new_id(), new_id()
     sams_link = link_for(sam, project, api)
-    screen = look(run, DESKTOP, sams_link)
+    screen = open_console(run, DESKTOP, sams_link)
     page, other = tabs = screen.page, screen.context.new_page()
 
     def draft_in_two_tabs(load_other):

@@ -8,19 +8,19 @@ import pytest
 from playwright.sync_api import expect
 
 from support.harness import console_page, console_runs
-from support.harness.console_page import DESKTOP, PHONE, Wire, at_both_widths
+from support.harness.console_page import DESKTOP, PHONE, HeldRequests, at_both_widths
 from support.harness.console_runs import LIMIT, QUESTION, lines_of, new_id, start_agent
 from support.harness.project import Project
 
-look, api, trips = console_page.look, console_runs.api, console_runs.trips
+open_console, api, trips = console_page.open_console, console_runs.api, console_runs.trips
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
 
 
 @pytest.mark.long
-def test_signing_in_and_a_viewer_who_is_offered_no_change(project, look, shared_server):
+def test_signing_in_and_a_viewer_who_is_offered_no_change(project, open_console, shared_server):
     run = start_agent(project, "step 'Write a draft' 'echo words > draft'; exit 1")
     link = project.json("console", "--add-user", f"vera-{run}", "--read-only")["url"]
-    screen = look(run, PHONE, link.partition("#")[0], locale="de-AT")
+    screen = open_console(run, PHONE, link.partition("#")[0], locale="de-AT")
     page = screen.page
     expect(page.get_by_role("heading")).to_have_text("Anmelden")
     page.get_by_label("Sprache").select_option("en")
@@ -48,9 +48,9 @@ def test_signing_in_and_a_viewer_who_is_offered_no_change(project, look, shared_
 
 
 @pytest.mark.long
-def test_the_list_is_live_and_has_every_way_in(project, trips, api, look):
+def test_the_list_is_live_and_has_every_way_in(project, trips, api, open_console):
     word = new_id()
-    desktop, phone = screens = [screen.visit(search=word) for screen in look()]
+    desktop, phone = screens = [screen.visit(search=word) for screen in open_console()]
     expect(desktop.text(f"No run matches “{word}”")).to_be_visible()
     desktop.audit("no-match")
 
@@ -94,14 +94,14 @@ def test_the_list_is_live_and_has_every_way_in(project, trips, api, look):
     assert (attached / "notes").read_text() == "a slip\n"
 
 
-def test_markup_is_text_everywhere_and_the_workspace_is_browsed(project, look):
+def test_markup_is_text_everywhere_and_the_workspace_is_browsed(project, open_console):
     name, line = f"{MARKUP}\u202etxt.exe", f"{MARKUP} {'w' * 300}"
     project.beside("write").write_text(f"mkdir deep; echo '{line}' > 'deep/{name}'; printf 'a\\0' > blob; ln -s .. up")
     script = f"step '{MARKUP}' 'sh ../write'; echo '{line}'; exit 1"
     run = start_agent(project, script, prompt=f"שלום {MARKUP}")
     project.takeback("message", MARKUP)
     shown_name = name.replace("\u202e", "\u2039U+202E\u203a")
-    for screen in look(run):
+    for screen in open_console(run):
         page = screen.page
 
         def shows(selector, text, page=page):
@@ -140,13 +140,13 @@ def test_markup_is_text_everywhere_and_the_workspace_is_browsed(project, look):
 
 @at_both_widths
 @pytest.mark.long
-def test_the_composer_answers_queues_and_never_loses_a_draft(project, look, width):
+def test_the_composer_answers_queues_and_never_loses_a_draft(project, open_console, width):
     script = f"""case $launch in
       1) await ask; echo 'Tea or coffee?'; exit {QUESTION};;
       2) echo 'Slow down: try again in 2h'; exit {LIMIT};;
     esac"""
     run = start_agent(project, script)
-    screen = look(run, width)
+    screen = open_console(run, width)
     page, field = screen.page, screen.page.get_by_role("textbox")
     expect(screen.title).to_have_text("Working")
     page.get_by_role("switch", name="Auto-run").click()
@@ -170,7 +170,7 @@ def test_the_composer_answers_queues_and_never_loses_a_draft(project, look, widt
     expect(field).to_be_focused()
     screen.audit("question")
 
-    wire = Wire(screen, "run/requests")
+    wire = HeldRequests(screen, "run/requests")
     field.press("Control+Enter")
     lost = wire.next()
     assert lost.fetch().ok
@@ -195,10 +195,10 @@ def test_the_composer_answers_queues_and_never_loses_a_draft(project, look, widt
 
 
 @pytest.mark.long
-def test_older_actions_are_paged_in_and_stay_current(trips, api, look):
+def test_older_actions_are_paged_in_and_stay_current(trips, api, open_console):
     run = trips.start(*(f"book {number}" for number in range(60)))
     api.view_when(run, lambda view: view["status"]["agent"]["status"] == "finished" and view["status"]["can"])
-    screen = look(run, DESKTOP)
+    screen = open_console(run, DESKTOP)
     actions = screen.page.locator(".action")
     expect(actions).to_have_count(50)
     screen.press("Show older actions")
@@ -211,9 +211,9 @@ def test_older_actions_are_paged_in_and_stay_current(trips, api, look):
 
 
 @pytest.mark.long
-def test_a_long_output_is_read_back_to_its_start(project, look):
+def test_a_long_output_is_read_back_to_its_start(project, open_console):
     project.run("seq 30000", "--id", run := new_id())
-    screen = look(None, DESKTOP).visit(run=run, tab="output")
+    screen = open_console(None, DESKTOP).visit(run=run, tab="output")
     text, earlier = screen.page.locator(".output pre"), screen.button("Show earlier lines")
     expect(text).to_contain_text("30000")
     while earlier.count():
@@ -224,9 +224,9 @@ def test_a_long_output_is_read_back_to_its_start(project, look):
 
 
 @pytest.mark.long
-def test_a_new_console_says_how_to_start_and_finds_its_server_again(lone_project, look):
+def test_a_new_console_says_how_to_start_and_finds_its_server_again(lone_project, open_console):
     link = json.loads(lone_project.takeback("up", "--json").stdout)["console"]
-    screen = look(None, PHONE, link).visit()
+    screen = open_console(None, PHONE, link).visit()
     expect(screen.text("No runs yet")).to_be_visible()
     screen.audit("no-runs")
     lone_project.takeback("down")

@@ -8,15 +8,15 @@ from support.harness import console_page, console_runs
 from support.harness.console_page import DESKTOP, PHONE
 from support.harness.console_runs import QUESTION, link_for, new_id, start_agent
 
-look, api, trips = console_page.look, console_runs.api, console_runs.trips
+open_console, api, trips = console_page.open_console, console_runs.api, console_runs.trips
 
 
-def test_a_result_is_asked_for_by_its_fields_and_an_ended_workflow_stays_failed(trips, api, look):
+def test_a_result_is_asked_for_by_its_fields_and_an_ended_workflow_stays_failed(trips, api, open_console):
     trips.world.fail("book b")
     run = trips.failed("book a", "book b", "wait on", "book sold-out")
     api.do(run, "takeover")
     api.do(run, "handle", id="failure")
-    desktop, phone = screens = look(run)
+    desktop, phone = screens = open_console(run)
     for screen in screens:
         screen.press("Hand back")
         expect(screen.sheet.locator(".result-fields li")).to_have_text(["hotel: a text", "number: a whole number"])
@@ -45,7 +45,9 @@ def test_a_result_is_asked_for_by_its_fields_and_an_ended_workflow_stays_failed(
         expect(screen.page.locator(".run-row .pill")).to_have_text(["Failed"])
 
 
-def test_a_command_keeps_its_cause_and_last_line_in_a_retry_whose_progress_bars_do_not_pile_up(project, api, look):
+def test_a_command_keeps_its_cause_and_last_line_in_a_retry_whose_progress_bars_do_not_pile_up(
+    project, api, open_console
+):
     project.beside("job").write_text(
         r"""await() { until [ -e "../$1" ]; do sleep 0.05; done; }
         if mkdir ../tried 2>/dev/null; then echo "no route for $MY_TOKEN"; exit 4; fi
@@ -54,7 +56,7 @@ def test_a_command_keeps_its_cause_and_last_line_in_a_retry_whose_progress_bars_
         printf '1Gall done\nspin -\b|\bok\n'; exit 5"""
     )
     project.takeback("run", "--id", run := new_id(), "--", "sh", "../job", env={"MY_TOKEN": "hush-hush"}, expect=4)
-    screens = [look(run, DESKTOP), look(run, PHONE, link_for(new_id(), project, api, "viewer"))]
+    screens = [open_console(run, DESKTOP), open_console(run, PHONE, link_for(new_id(), project, api, "viewer"))]
     api.get("run/requests", {"command": "retry", "force": True, "reason": "The route is back"}, run=run)
 
     def shows(*lines):
@@ -81,12 +83,12 @@ def test_a_command_keeps_its_cause_and_last_line_in_a_retry_whose_progress_bars_
     expect(screens[0].page.get_by_role("note")).to_contain_text("The command is not run again.")
 
 
-def test_a_long_question_is_whole_also_for_a_viewer_and_a_failed_agent_can_start_afresh(project, api, look):
+def test_a_long_question_is_whole_also_for_a_viewer_and_a_failed_agent_can_start_afresh(project, api, open_console):
     lines = ["Which of these may go?", "", *(f"- table_{number} {'and so on ' * 9}." for number in range(14))]
     project.beside("question").write_text("\n".join([*lines, "It has password=hunter2. Well?"]))
     run = start_agent(project, f"case $launch in 1) cat ../question; exit {QUESTION};; 2) await fail; exit 1;; esac")
-    operator = look(run, PHONE)
-    screens = [operator, look(run, DESKTOP, link_for(new_id(), project, api, "viewer"))]
+    operator = open_console(run, PHONE)
+    screens = [operator, open_console(run, DESKTOP, link_for(new_id(), project, api, "viewer"))]
     for screen in screens:
         question = screen.panel.locator("blockquote")
         expect(question).to_be_visible()

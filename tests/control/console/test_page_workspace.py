@@ -7,16 +7,16 @@ from playwright.sync_api import expect
 
 from support.checks.trees import write
 from support.harness import console_page
-from support.harness.console_page import DESKTOP, PHONE, Wire, at_both_widths
+from support.harness.console_page import DESKTOP, PHONE, HeldRequests, at_both_widths
 
-look, pytestmark = console_page.look, pytest.mark.long
+open_console, pytestmark = console_page.open_console, pytest.mark.long
 
 
 @at_both_widths
-def test_a_lost_folder_is_rebuilt_by_the_button_and_what_it_lacks_is_named(project, look, width):
+def test_a_lost_folder_is_rebuilt_by_the_button_and_what_it_lacks_is_named(project, open_console, width):
     write(project, {"big": "x" * 2000, "takeback.toml": '[workspace]\nmax_file_size = "1 kB"'})
     project.run("touch made; exit 1", expect=1)
-    screen = look(project.status()["runId"], width)
+    screen = open_console(project.status()["runId"], width)
     shutil.rmtree(project)
     screen.choice("rollback").click()
     expect(screen.card.get_by_role("alert")).to_contain_text("“Open workspace” rebuilds it")
@@ -35,10 +35,10 @@ def test_a_lost_folder_is_rebuilt_by_the_button_and_what_it_lacks_is_named(proje
 
 
 @at_both_widths
-def test_a_file_that_was_made_after_the_preview_is_shown_before_it_is_deleted(project, look, width):
+def test_a_file_that_was_made_after_the_preview_is_shown_before_it_is_deleted(project, open_console, width):
     project.takeback("checkpoint")
     write(project, {"seen": "text"})
-    screen = look(project.status()["runId"], width)
+    screen = open_console(project.status()["runId"], width)
     screen.choice("rollback").click()
     expect(screen.sheet.locator("code")).to_have_text(["seen"])
     write(project, {"written-since": "text"})
@@ -51,12 +51,12 @@ def test_a_file_that_was_made_after_the_preview_is_shown_before_it_is_deleted(pr
     assert list(project.path.iterdir()) == []
 
 
-def test_a_revert_is_not_sent_if_its_last_look_fails_or_the_person_goes_back_meanwhile(project, look):
+def test_a_revert_is_not_sent_if_its_last_look_fails_or_the_person_goes_back_meanwhile(project, open_console):
     project.run("touch made")
-    screen = look(project.status()["runId"], PHONE)
+    screen = open_console(project.status()["runId"], PHONE)
     screen.choice("rollback").click()
     expect(screen.sheet).to_contain_text("1 action will be taken back")
-    previews, requests = Wire(screen, "run/preview"), Wire(screen, "run/requests")
+    previews, requests = HeldRequests(screen, "run/preview"), HeldRequests(screen, "run/requests")
     screen.press("Roll back now")
     previews.next().abort()
     expect(screen.sheet.get_by_role("alert")).to_have_text("The console cannot be reached.")
@@ -68,9 +68,9 @@ def test_a_revert_is_not_sent_if_its_last_look_fails_or_the_person_goes_back_mea
     assert requests.next().request.post_data_json["command"] == "undo"
 
 
-def test_a_run_that_counts_every_edit_says_so_and_its_changes_are_read_at_each_visit(project, look):
+def test_a_run_that_counts_every_edit_says_so_and_its_changes_are_read_at_each_visit(project, open_console):
     project.takeback("checkpoint")
-    screen = look(project.status()["runId"], DESKTOP)
+    screen = open_console(project.status()["runId"], DESKTOP)
     screen.tab("Changes")
     expect(screen.text("No changes to files or data to show")).to_be_visible()
     screen.press("Open workspace")

@@ -10,7 +10,7 @@ from support.harness import console_page
 from support.harness.console_api import Api
 from support.harness.console_page import DESKTOP
 
-look = console_page.look
+open_console = console_page.open_console
 RUNS = "/api/v1/namespaces/default/workflows"
 
 
@@ -36,13 +36,15 @@ def test_another_sites_page_is_refused_even_with_an_operators_cookie(shared_serv
         assert (client.get(RUNS).status_code, client.get(RUNS, headers=headers).status_code) == (200, 403)
 
 
-def test_an_operator_follows_the_link_until_they_are_removed_and_a_viewer_has_none(project, look, shared_server):
+def test_an_operator_follows_the_link_until_they_are_removed_and_a_viewer_has_none(
+    project, open_console, shared_server
+):
     run = project.start("exec sleep 600")
     dana, sam = f"dana-{run}", f"sam-{run}"
     operator = project.json("console", "--add-user", dana)["url"]
     viewer = project.json("console", "--add-user", sam, "--read-only")["url"]
 
-    screen = look(run, DESKTOP, viewer)
+    screen = open_console(run, DESKTOP, viewer)
     expect(screen.page.locator(".facts")).to_contain_text(run)
     expect(screen.page.get_by_role("link", name="Temporal")).to_have_count(0)
     address = shared_server["temporalUi"].partition("/?")[0]
@@ -51,7 +53,7 @@ def test_an_operator_follows_the_link_until_they_are_removed_and_a_viewer_has_no
         assert screen.page.goto(address + path).status == 401
     assert screen.page.request.post(f"{address}{RUNS}/{run}/cancel", headers=Api(viewer).signed).status == 401
 
-    screen = look(run, DESKTOP, operator)
+    screen = open_console(run, DESKTOP, operator)
     screen.context.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda route: route.abort())
     with screen.page.expect_popup() as opened:
         screen.page.get_by_role("link", name="Temporal").click()

@@ -16,7 +16,12 @@ from takeback.effects.tracking import revert_status
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.log import now
 
-chat, chats, open_post, post = played_conversation.chat, played_conversation.chats, smtp.open_post, smtp.post
+chat, chats, make_smtp_server, post = (
+    played_conversation.chat,
+    played_conversation.chats,
+    smtp.make_smtp_server,
+    smtp.smtp_server,
+)
 NOTIFICATION = "<task-notification>\n<task-id>b1</task-id>\n</task-notification>"
 
 

@@ -8,7 +8,7 @@ from support.harness.mcp_client import serving
 from support.harness.project import until
 from support.servers.aws import KEYS, REGION, aws, new_name  # noqa: F401
 from support.servers.http_shop import shop, shops  # noqa: F401
-from support.servers.smtp import open_post, post  # noqa: F401
+from support.servers.smtp import make_smtp_server, smtp_server  # noqa: F401
 
 
 def rows(path, query):
@@ -16,10 +16,10 @@ def rows(path, query):
         return connection.execute(query).fetchall()
 
 
-async def test_one_rollback_takes_back_every_kind_but_a_sent_mail(project, shop, post, aws):  # noqa: F811
+async def test_one_rollback_takes_back_every_kind_but_a_sent_mail(project, shop, smtp_server, aws):  # noqa: F811
     database, policy = project.beside("shop.db"), project.beside("policy.toml")
     rows(database, "create table orders as select 1 as id, 'open' as state")
-    policy.write_text(post.table("[http]", f'allow_hosts = ["{shop.host}"]'))
+    policy.write_text(smtp_server.table("[http]", f'allow_hosts = ["{shop.host}"]'))
     env = {"SHOP_DB": f"sqlite:///{database}", "SHOP_TOKEN": "hunter2-hunter2"}
     env |= {name.upper(): value for name, value in KEYS.items()}
     env |= {"AWS_ENDPOINT_URL": aws.url, "AWS_DEFAULT_REGION": REGION, "AWS_EC2_METADATA_DISABLED": "true"}
@@ -33,7 +33,7 @@ async def test_one_rollback_takes_back_every_kind_but_a_sent_mail(project, shop,
     async with serving(project, "--policy", policy, env=env) as agent:
         letter = {"to": ["ann@b.test"], "body": "Hello"}
         sent = await agent.call("send_mail", subject="Sent", hold="0s", **letter)
-        until(lambda: post.envelopes)
+        until(lambda: smtp_server.envelopes)
         (project / "edited").write_text("by the agent's own tool")
         refund = {"method": "POST", "url": "/refunds", "json": {"charge": "{response.id}"}}
         done = [
@@ -62,7 +62,7 @@ async def test_one_rollback_takes_back_every_kind_but_a_sent_mail(project, shop,
         assert bucket["parameters"]["Bucket"] in buckets()
         result = await agent.call("rollback")
     assert (result["complete"], result["failed"]) == (False, [sent["actionId"]])
-    assert (shop.refunds, post.subjects) == ([{"charge": "ch_1"}], ["Sent"])
+    assert (shop.refunds, smtp_server.subjects) == ([{"charge": "ch_1"}], ["Sent"])
     assert rows(database, "select * from orders") == [(1, "open")]
     assert bucket["parameters"]["Bucket"] not in buckets()
     assert os.listdir(project) == [] and not project.beside("lease").exists()

@@ -15,7 +15,7 @@ import pytest
 
 from support.checks.trees import tree, write
 from support.generators.random_trees import RandomEditor
-from support.harness.releases import FOLDER, RECORDED, looks
+from support.harness.releases import FOLDER, RECORDED, contents_of
 from support.system.store_damage import damage
 from takeback.contract.policy.settings import StoreSettings
 from takeback.contract.times import parse_time
@@ -136,7 +136,7 @@ def test_the_runs_of_an_earlier_release(release, tmp_path):
             if not (exported.missing or exported.outside):
                 copy.chmod(0o755)  # The original's place is gone, so the copy is private.
                 shutil.rmtree(copy / DUMPS, ignore_errors=True)
-                assert looks(copy) == looks(tmp_path / "work" / name / "project"), name
+                assert contents_of(copy) == contents_of(tmp_path / "work" / name / "project"), name
                 compared += 1
     assert compared >= 2
 

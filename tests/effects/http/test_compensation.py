@@ -12,7 +12,7 @@ from email.utils import formatdate
 import httpx
 import pytest
 
-from support.in_process.http_run import NO_TLS, REFUND, RULES, TOKEN, api, document, effect_run, open_books, put  # noqa: F401
+from support.in_process.http_run import NO_TLS, REFUND, RULES, TOKEN, api, document, effect_run, make_effect_run, put  # noqa: F401
 from support.servers.http_shop import other_shop, shop, shops  # noqa: F401
 from takeback.contract.errors import TakebackError
 from takeback.contract.policy.loading import PolicyFile, combine
@@ -55,9 +55,9 @@ def test_a_callers_undo_starts_at_its_base_url_and_may_be_a_form_or_a_location(e
     assert (shop.refunds, shop.items) == ([{"charge": "ch_1", "why": "a&b=c"}], {})
 
 
-def test_with_no_rule_it_is_irreversible_and_with_no_run_it_is_bare(open_books, api, shop):
+def test_with_no_rule_it_is_irreversible_and_with_no_run_it_is_bare(make_effect_run, api, shop):
     api.post("/refunds")
-    effect_run = open_books()
+    effect_run = make_effect_run()
     api.post("/refunds")
     assert [each.summary for each in effect_run.effects] == [f"POST {shop.url}/refunds"]
     assert "No rule under [http]" in effect_run.rollback()[0]
@@ -134,8 +134,8 @@ def test_a_delete_that_gets_404_is_done_and_a_refund_that_does_is_not(effect_run
     assert effect_run.rollback() == [f"Its compensation, POST {shop.url}/refunds, got 404 Not Found."]
 
 
-def test_429_waits_as_long_as_it_is_told_within_a_bound(open_books, api, shop, monkeypatch):
-    effect_run, waits = open_books('max_wait = "1m"'), []
+def test_429_waits_as_long_as_it_is_told_within_a_bound(make_effect_run, api, shop, monkeypatch):
+    effect_run, waits = make_effect_run('max_wait = "1m"'), []
     monkeypatch.setattr(sending.time, "sleep", waits.append)
     api.post("/items")
     asked = ["3600", "7", formatdate(0, usegmt=True), "soon"]
@@ -147,16 +147,16 @@ def test_429_waits_as_long_as_it_is_told_within_a_bound(open_books, api, shop, m
     assert sending.retry_after(httpx.Response(429, headers=dates)) == 30
 
 
-def test_500_for_ever_is_stuck_after_the_bound(open_books, api, shop):
-    effect_run = open_books("max_attempts = 3")
+def test_500_for_ever_is_stuck_after_the_bound(make_effect_run, api, shop):
+    effect_run = make_effect_run("max_attempts = 3")
     api.post("/items")
     shop.script["DELETE /items/1"] = [(500, {}, b"")] * 50
     assert "500 Internal Server Error after 3 attempts (max_attempts" in effect_run.rollback()[0]
     assert shop.changes.count("DELETE /items/1") == 3
 
 
-def test_a_redirect_is_followed_only_on_the_same_host(open_books, api, shop, other_shop):
-    effect_run = open_books(hosts=[shop.host, other_shop.host])
+def test_a_redirect_is_followed_only_on_the_same_host(make_effect_run, api, shop, other_shop):
+    effect_run = make_effect_run(hosts=[shop.host, other_shop.host])
     api.post("/items")
     places = [(307, f"{other_shop.url}/items/1"), (302, "/login"), (308, "/v1/items/1")]
     shop.script["DELETE /items/1"] = [(status, {"Location": place}, b"") for status, place in places]
@@ -191,8 +191,8 @@ def test_a_value_cannot_change_the_path(effect_run, api, shop):
     assert set(shop.changes) == {"POST /items"}
 
 
-def test_a_value_stays_text(open_books, api, shop):
-    effect_run = open_books(env={"OTHER_TOKEN": TOKEN})
+def test_a_value_stays_text(make_effect_run, api, shop):
+    effect_run = make_effect_run(env={"OTHER_TOKEN": TOKEN})
     odd = 'a?b#c&d="é" ${OTHER_TOKEN} $$ {key}'
     undo = http.Undo("DELETE", "/items/{response.id}?id={response.id}", json=["<{response.id}>", "${OTHER_TOKEN}"])
     api.post("/items", json={"id": odd}, headers={"X-Note": "${OTHER_TOKEN}"}, extensions={"undo": undo})
@@ -205,7 +205,7 @@ def test_a_value_stays_text(open_books, api, shop):
     assert json.loads(sent.body) == [f"<{odd}>", "${OTHER_TOKEN}"] and sent.headers["x-note"] == "${OTHER_TOKEN}"
 
 
-def test_credentials_are_references(open_books, api, shop, other_shop):
+def test_credentials_are_references(make_effect_run, api, shop, other_shop):
     rule = f"""[[http.rules]]
         method = "POST"
         url = "{shop.url}/charges"
@@ -215,7 +215,7 @@ def test_credentials_are_references(open_books, api, shop, other_shop):
         undo.json = {{ password = "${{ADMIN}}" }}
     """
     admin = 'the "admin" & co'
-    effect_run = open_books(rules=rule + RULES, hosts=["127.0.0.1"], env={"SHOP": TOKEN, "ADMIN": admin})
+    effect_run = make_effect_run(rules=rule + RULES, hosts=["127.0.0.1"], env={"SHOP": TOKEN, "ADMIN": admin})
     secrets = [TOKEN, "in-a-cookie", "in-a-query", "in-a-header", "in-a-body", "in-the-old-body", "in-userinfo", "& co"]
     api.headers.update({"Authorization": f"Bearer {TOKEN}", "X-Odd": "in-a-header"})
     api.cookies.set("sid", "in-a-cookie")
@@ -244,9 +244,9 @@ def test_credentials_are_references(open_books, api, shop, other_shop):
     assert dict(httpx.URL(refund.target).params) == {"as": admin}
 
 
-def test_an_agent_names_only_the_variables_that_the_policy_lets_it(open_books, shop, other_shop):
+def test_an_agent_names_only_the_variables_that_the_policy_lets_it(make_effect_run, shop, other_shop):
     env = {"SHOP_TOKEN": TOKEN, "OTHER_TOKEN": "not-for-the-shop"}
-    effect_run = open_books(f'credentials.SHOP_TOKEN = "{shop.host}"', hosts=["127.0.0.1"], env=env)
+    effect_run = make_effect_run(f'credentials.SHOP_TOKEN = "{shop.host}"', hosts=["127.0.0.1"], env=env)
     own, other = ({"Authorization": f"Bearer ${{{name}}}"} for name in env)
     for url, headers, undo in [
         (shop.url, other, None),
@@ -272,14 +272,14 @@ def test_an_agent_names_only_the_variables_that_the_policy_lets_it(open_books, s
     assert shop.refunds[0]["amount"] == "${OTHER_TOKEN}"
 
 
-def test_redirects_auth_flows_and_streams_make_one_action_each(open_books, api, shop):
+def test_redirects_auth_flows_and_streams_make_one_action_each(make_effect_run, api, shop):
     class Renewing(httpx.Auth):
         def auth_flow(self, request):
             if (yield request).status_code == 401:
                 request.headers["Authorization"] = f"Bearer {TOKEN}"
                 yield request
 
-    effect_run = open_books('max_body_size = "1 kB"')
+    effect_run = make_effect_run('max_body_size = "1 kB"')
     shop.script = {"POST /old": [(307, {"Location": "/charges"}, b"")] * 2, "POST /charges": [(401, {}, b"")]}
     api.post("/old", json={}, auth=Renewing(), follow_redirects=True, extensions=REFUND).raise_for_status()
     with api.stream("POST", "/charges", content=iter([b"{", b"}"]), extensions=REFUND) as response:

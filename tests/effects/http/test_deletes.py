@@ -5,7 +5,7 @@ import json
 import httpx
 import pytest
 
-from support.in_process.http_run import RULES, TOKEN, api, document, effect_run, open_books, put  # noqa: F401
+from support.in_process.http_run import RULES, TOKEN, api, document, effect_run, make_effect_run, put  # noqa: F401
 from support.servers.http_shop import shop, shops  # noqa: F401
 from takeback.effects import http
 from takeback.effects.revert import reverter
@@ -126,8 +126,8 @@ def test_what_cannot_be_compared_any_more_is_not_deleted(effect_run, api, shop):
     assert "cannot be compared" in effect_run.rollback()[0] and "1" in shop.items
 
 
-def test_volatile_fields_are_no_edit(open_books, api, shop):
-    effect_run = open_books(rules=RULES.replace("status = 201", 'ignore = ["job.phase"]'))
+def test_volatile_fields_are_no_edit(make_effect_run, api, shop):
+    effect_run = make_effect_run(rules=RULES.replace("status = 201", 'ignore = ["job.phase"]'))
     api.post("/items", json={"name": "bolt"})
     api.post("/items", json={"name": "nut"}, extensions={"undo": http.Undo("DELETE", "/items/2", ignore="phase")})
     edit(shop, updated_at="later", meta={"resourceVersion": 7}, job={"phase": "ready"})

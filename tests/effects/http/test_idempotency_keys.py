@@ -7,7 +7,7 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from support.in_process.http_run import NO_TLS, TOKEN, api, effect_run, open_books  # noqa: F401
+from support.in_process.http_run import NO_TLS, TOKEN, api, effect_run, make_effect_run  # noqa: F401
 from support.servers.http_shop import shop, shops  # noqa: F401
 from takeback.effects import http
 from takeback.effects.http import idempotency
@@ -94,8 +94,8 @@ def test_a_refused_refund_has_a_new_key_at_the_next_try(effect_run, api, shop, h
 
 
 @pytest.mark.parametrize("answer", ["lost", *((status, {}, b"") for status in (408, 409, 429, 500, 503))], ids=str)
-def test_any_other_trouble_keeps_the_key(open_books, api, shop, answer):
-    effect_run = open_books("max_attempts = 1")
+def test_any_other_trouble_keeps_the_key(make_effect_run, api, shop, answer):
+    effect_run = make_effect_run("max_attempts = 1")
     api.post("/charges", json={"amount": 1})
     shop.script["POST /refunds"] = [answer]
     assert len(effect_run.rollback()) == 1 and effect_run.rollback() == []
@@ -120,8 +120,8 @@ def test_a_refusal_after_an_unknown_outcome_keeps_the_key(effect_run, api, shop,
     assert len(set(refund_keys(shop))) == len(shop.refunds) == 1
 
 
-def test_a_replayed_refusal_settles_an_unknown_outcome(open_books, api, shop):
-    effect_run = open_books("max_attempts = 1")
+def test_a_replayed_refusal_settles_an_unknown_outcome(make_effect_run, api, shop):
+    effect_run = make_effect_run("max_attempts = 1")
     api.post("/charges", json={"amount": 1})
     shop.marks_replays, shop.closed_for_refunds, shop.script["POST /refunds"] = True, True, ["lost"]
     assert "no reply" in effect_run.rollback()[0]

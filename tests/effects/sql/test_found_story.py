@@ -16,7 +16,7 @@ from support.harness.plugin_worker import history_bytes
 from support.in_process.found_database_run import MIGRATION, SHOP, leaked
 from support.servers.postgres import database, postgres  # noqa: F401
 
-look, api = console_page.look, console_runs.api
+open_console, api = console_page.open_console, console_runs.api
 MIGRATE = "step Migrate 'echo code > 0002.py; sh ../migrate.sh'"
 
 
@@ -51,9 +51,9 @@ def test_the_printed_command_restores_it_for_a_person_and_not_for_the_agent(app,
     assert not leaked(history_bytes(shared_server["address"], run))
 
 
-def test_a_phone_shows_what_stays_and_restores_it_by_force(app, database, look):
+def test_a_phone_shows_what_stays_and_restores_it_by_force(app, database, open_console):
     before = database.dump()
-    phone = look(start_agent(app, MIGRATE), PHONE)
+    phone = open_console(start_agent(app, MIGRATE), PHONE)
     expect(phone.title).to_have_text("Finished")
     phone.choice("rollback").click()
     expect(phone.sheet).to_contain_text("the code may not fit the database")

@@ -1,3 +1,5 @@
+"""An agent, its tools and its workflow, written with LangGraph."""
+
 from datetime import timedelta
 
 from langchain_core.messages import AIMessage, convert_to_messages
@@ -125,7 +127,7 @@ class Packing:
 
 @recoverable
 @workflow.defn
-class Errand:
+class AgentWorkflow:
     @workflow.run
     async def run(self) -> str:
         state = await graph("errand").compile().ainvoke({"messages": [("user", "Go.")], "item": "report"})
@@ -144,7 +146,7 @@ class ApproveOnce:
 
 def worker_options(built=None):
     plugin = LangGraphPlugin(graphs={"errand": built or agent_graph(ToolNode(TOOLS), sends=True)})
-    return [plugin], {"workflows": [Errand, ApproveOnce]}
+    return [plugin], {"workflows": [AgentWorkflow, ApproveOnce]}
 
 
 def task_options():

@@ -1,3 +1,5 @@
+"""An agent, its tools and its workflow, written with the OpenAI Agents SDK."""
+
 import json
 from datetime import timedelta
 
@@ -61,7 +63,7 @@ TOOLS = [reserve, send, look, poke]
 
 @recoverable
 @workflow.defn
-class Errand:
+class AgentWorkflow:
     @workflow.run
     async def run(self) -> str:
         tools = [activity_as_tool(tool, start_to_close_timeout=MINUTE) for tool in TOOLS]
@@ -70,7 +72,7 @@ class Errand:
 
 @recoverable
 @workflow.defn
-class McpErrand:
+class McpAgentWorkflow:
     @workflow.run
     async def run(self) -> str:
         shop = stateless_mcp_server("shop", cache_tools_list=True)
@@ -81,4 +83,4 @@ def worker_options(**plugin_options):
     set_trace_processors([])
     provider = TestModelProvider(Scripted(None))
     plugin = OpenAIAgentsPlugin(ModelActivityParameters(start_to_close_timeout=MINUTE), provider, **plugin_options)
-    return [plugin], {"workflows": [Errand, McpErrand], "activities": TOOLS}
+    return [plugin], {"workflows": [AgentWorkflow, McpAgentWorkflow], "activities": TOOLS}

@@ -1,3 +1,5 @@
+"""An agent, its tools and its workflow, written with Pydantic AI."""
+
 from pydantic_ai import Agent, ModelResponse, ModelRetry, TextPart, ToolCallPart, ToolReturn
 from pydantic_ai.durable_exec.temporal import PydanticAIPlugin, PydanticAIWorkflow, TemporalDurability
 from pydantic_ai.models.function import FunctionModel
@@ -62,7 +64,7 @@ async def order(item: str) -> str:
 
 @recoverable
 @workflow.defn
-class Errand(PydanticAIWorkflow):
+class AgentWorkflow(PydanticAIWorkflow):
     __pydantic_ai_agents__ = (agent,)
 
     @workflow.run
@@ -71,4 +73,4 @@ class Errand(PydanticAIWorkflow):
 
 
 def worker_options():
-    return [PydanticAIPlugin()], {"workflows": [Errand]}
+    return [PydanticAIPlugin()], {"workflows": [AgentWorkflow]}

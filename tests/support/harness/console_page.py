@@ -134,7 +134,7 @@ class Screen:
         assert self.faults == []
 
 
-class Wire:
+class HeldRequests:
     """Holds a page's calls to one route, so that a test decides when, and in which order, they are answered."""
 
     def __init__(self, screen, path):
@@ -187,7 +187,7 @@ def _put_away(screen):
 
 
 @pytest.fixture
-def look(pytestconfig, shared_server):
+def open_console(pytestconfig, shared_server):
     """Opens the console in an empty browser profile. With no width, twice: on a desktop and on a phone."""
     chromium, loop = _session_browser(pytestconfig)
     with ExitStack() as screens:

@@ -1,4 +1,4 @@
-"""An interactive agent played by hand: a process of its own, which runs the installed hooks as Claude Code does."""
+"""A stand-in for an interactive agent: a process that runs the installed hooks as Claude Code does."""
 
 import json
 import os

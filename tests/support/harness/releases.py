@@ -1,4 +1,4 @@
-"""The homes that earlier releases have recorded. A store names absolute paths, so each has one place to lie in."""
+"""The homes that earlier releases have recorded. A store names absolute paths, so each is unpacked at a fixed one."""
 
 import fcntl
 import os
@@ -36,7 +36,7 @@ def recorded_worker(project, python, program, address):
         yield
 
 
-def looks(folder):
+def contents_of(folder):
     """What a person would find there, judged without takeback: files, a repository's history, a database's rows."""
     found = {name: list(entry) for name, entry in tree(folder, skip=[".git", ".claude"]).items()}
     for name in [name for name in found if name.endswith(".db")]:

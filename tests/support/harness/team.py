@@ -55,7 +55,7 @@ class Team:
 
     def machine(self, name, policy=""):
         """Its worker is up. `policy` is added to its own settings."""
-        self.machines.append(machine := Machine(self, name, policy))
+        self.machines.append(machine := TeamMachine(self, name, policy))
         machine.start_worker()
         return machine
 
@@ -71,7 +71,7 @@ class Team:
             os.kill(pid, signal.SIGKILL)
 
 
-class Machine(Project):
+class TeamMachine(Project):
     """All see the workspace at one path. Its commands run outside it, so that it can be lost."""
 
     def __init__(self, team, name, policy):

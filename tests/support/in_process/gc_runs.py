@@ -104,7 +104,7 @@ class GcHome:
 
 
 @pytest.fixture
-def house(tmp_path, monkeypatch):
+def gc_home(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "sync_roots", lambda roots: None)
     return GcHome(tmp_path)
 

@@ -35,7 +35,7 @@ TOKEN = "an-unguessable-0123"
 
 
 @pytest.fixture
-def open_books(tmp_path, shop):
+def make_effect_run(tmp_path, shop):
     recordings = []
 
     def make(settings="", rules=RULES, hosts=None, env=None):
@@ -50,8 +50,8 @@ def open_books(tmp_path, shop):
 
 
 @pytest.fixture
-def effect_run(open_books):
-    return open_books()
+def effect_run(make_effect_run):
+    return make_effect_run()
 
 
 @pytest.fixture

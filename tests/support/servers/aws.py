@@ -1,4 +1,4 @@
-"""moto's server on loopback, behind a door that can lose a request or its reply."""
+"""moto's server on loopback, behind a proxy that can lose a request or its reply."""
 
 import logging
 import os

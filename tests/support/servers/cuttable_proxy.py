@@ -1,4 +1,4 @@
-"""A machine's own way to a server on loopback, which can be cut."""
+"""A TCP proxy to a server on loopback, which a test can cut."""
 
 import socket
 import threading

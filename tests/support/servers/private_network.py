@@ -81,7 +81,7 @@ class Tunnel:
             self._process.communicate()
 
 
-class Machine:
+class PrivateNetwork:
     def __init__(self, engine_path):
         self.stack, self.tunnels, self._engine_path = ExitStack(), [], engine_path
         self.programs = self.folder = None

@@ -113,7 +113,7 @@ def new_mail(subject="Your order", text="It has shipped.\n", **headers):
 
 
 @pytest.fixture
-def open_post():
+def make_smtp_server():
     """Opens any number of servers."""
     opened = []
     yield lambda **options: opened.append(SmtpServer(**options)) or opened[-1]
@@ -122,5 +122,5 @@ def open_post():
 
 
 @pytest.fixture
-def post(open_post):
-    return open_post()
+def smtp_server(make_smtp_server):
+    return make_smtp_server()

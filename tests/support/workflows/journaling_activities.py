@@ -65,7 +65,7 @@ ACTIVITIES = [plain, threaded, pooled, declared, final]
 
 @recoverable
 @workflow.defn
-class Errands:
+class JournalingSteps:
     @workflow.run
     async def run(self, folder: str, plan: list[str]) -> None:
         for index, step in enumerate(plan):

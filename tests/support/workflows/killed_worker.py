@@ -1,4 +1,4 @@
-"""A worker that kills itself at given points, and a world in SQLite that outlives it.
+"""A worker that kills itself at given points, and a SQLite record of its steps that outlives it.
 
 A point is a workflow's id with words such as "after hire b". Each kills once.
 """
@@ -77,7 +77,7 @@ class Ledger:
         return self.sql("SELECT run, point FROM points WHERE NOT reached")
 
 
-class Life:
+class ThisWorker:
     ledger: Ledger
     linger: float
     """At a point, the longest that an activity waits for other runs to reach theirs, so that one death serves many."""
@@ -92,9 +92,9 @@ def die():
 
 
 async def reach(point):
-    if Life.ledger.claim(run_of(activity.info().workflow_id), point):
-        deadline = time.monotonic() + Life.linger
-        while Life.ledger.unreached() and time.monotonic() < deadline:
+    if ThisWorker.ledger.claim(run_of(activity.info().workflow_id), point):
+        deadline = time.monotonic() + ThisWorker.linger
+        while ThisWorker.ledger.unreached() and time.monotonic() < deadline:
             with suppress(asyncio.CancelledError):
                 await asyncio.sleep(0.05)
         die()
@@ -103,22 +103,22 @@ async def reach(point):
 async def change(call, happens=True):
     info = activity.info()
     row = (run_of(info.workflow_id), call, current_key())
-    Life.ledger.sql("INSERT INTO calls VALUES (?, ?, ?, ?)", *row, info.attempt)
+    ThisWorker.ledger.sql("INSERT INTO calls VALUES (?, ?, ?, ?)", *row, info.attempt)
     await reach(f"before {call}")
     if happens:
-        Life.ledger.sql("INSERT OR IGNORE INTO changes VALUES (?, ?, ?)", *row)
+        ThisWorker.ledger.sql("INSERT OR IGNORE INTO changes VALUES (?, ?, ?)", *row)
     await reach(f"after {call}")
 
 
 @activity.defn
 async def dismiss(call: Call) -> None:
-    await change(f"dismiss {call.args['who']}", Life.ledger.sql("SELECT 1 FROM changes WHERE key = ?", call.key))
+    await change(f"dismiss {call.args['who']}", ThisWorker.ledger.sql("SELECT 1 FROM changes WHERE key = ?", call.key))
 
 
 @reversible(undo=dismiss, retry="safe", undo_timeout=TIMEOUT, undo_attempts=ATTEMPTS)
 @activity.defn
 async def hire(who: str) -> None:
-    if who == "reluctant" and "dismiss a" not in Life.ledger.changes(activity.info().workflow_id):
+    if who == "reluctant" and "dismiss a" not in ThisWorker.ledger.changes(activity.info().workflow_id):
         raise ApplicationError("not yet", non_retryable=True)
     await change(f"hire {who}")
 
@@ -162,7 +162,7 @@ class HiringSaga:
         await follow(plan)
 
 
-class InErrands(ActivityInboundInterceptor):
+class InActivities(ActivityInboundInterceptor):
     """Points around the plugin's own activities."""
 
     async def execute_activity(self, input):
@@ -178,7 +178,7 @@ class InErrands(ActivityInboundInterceptor):
 def reach_in_task(point):
     """The workflow task is lost with all that it has decided."""
     with workflow.unsafe.sandbox_unrestricted():
-        if not workflow.unsafe.is_replaying() and Life.ledger.claim(run_of(workflow.info().workflow_id), point):
+        if not workflow.unsafe.is_replaying() and ThisWorker.ledger.claim(run_of(workflow.info().workflow_id), point):
             die()
 
 
@@ -213,7 +213,7 @@ class InCommands(WorkflowOutboundInterceptor):
 
 class Points(Interceptor):
     def intercept_activity(self, next):
-        return InErrands(next)
+        return InActivities(next)
 
     def workflow_interceptor_class(self, input):
         return InTasks
@@ -236,7 +236,7 @@ def main():
     import opentelemetry.exporter.otlp.proto.http.trace_exporter  # noqa: F401
 
     address, queue, path, linger = sys.argv[1:]
-    Life.ledger, Life.linger, plugin = Ledger(path), float(linger), RecoveryPlugin()
+    ThisWorker.ledger, ThisWorker.linger, plugin = Ledger(path), float(linger), RecoveryPlugin()
     status = -signal.SIGKILL
     while status == -signal.SIGKILL:
         if (pid := os.fork()) == 0:
@@ -246,7 +246,7 @@ def main():
                 traceback.print_exc()
             os._exit(1)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        Life.ledger.sql("INSERT INTO deaths VALUES (?)", status)
+        ThisWorker.ledger.sql("INSERT INTO deaths VALUES (?)", status)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A world outside, steps that change it, and a workflow that does whatever its plan says."""
+"""Workflows that do whatever their plan says, their activities, and the bookings that those change."""
 
 import asyncio
 from collections import Counter

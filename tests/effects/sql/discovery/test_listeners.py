@@ -10,7 +10,7 @@ from contextlib import nullcontext
 import psycopg
 import pytest
 
-from support.servers.private_network import PORT, Machine, container, in_own_network, new_network
+from support.servers.private_network import PORT, PrivateNetwork, container, in_own_network, new_network
 from support.system.superuser import as_ordinary_user
 from takeback.effects.sql.discovery import container_runtimes, discover, listeners, sockets_macos, why_not_to_contact
 from takeback.effects.sql.engines import engine_of
@@ -28,7 +28,7 @@ def machine(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     (folder / "podman").write_text("#!/bin/sh\nexit 125\n")
     (folder / "podman").chmod(0o755)
-    made = Machine(folder / "docker.sock")
+    made = PrivateNetwork(folder / "docker.sock")
     made.podman = folder / "podman"
     return made
 

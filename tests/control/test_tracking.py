@@ -59,7 +59,7 @@ def test_it_holds_above_and_below_its_folder_but_not_beside(tmp_path):
 
 
 def test_a_path_that_cannot_be_protected_any_more_is_named_and_stops_no_run(tmp_path):
-    project_tracking(tmp_path).project.track({str(tmp_path / "home/store"): None})
+    project_tracking(tmp_path).project.track({str((tmp_path / "home/store").resolve()): None})
     assert "is not protected" in AgentCalls(tmp_path).notices[0]
 
 

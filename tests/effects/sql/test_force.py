@@ -50,10 +50,11 @@ class Stock:
             return db.execute(f"select {columns} from {table} order by id").fetchall()
 
 
-ON_POSTGRES = [pytest.param(each, marks=pytest.mark.server) for each in ("postgres connection", "postgres database")]
+POSTGRES_CONNECTION = pytest.param("postgres connection", marks=pytest.mark.server)
+POSTGRES_DATABASE = pytest.param("postgres database", marks=pytest.mark.server)
 
 
-@pytest.fixture(params=["sqlite connection", "sqlite database", *ON_POSTGRES])
+@pytest.fixture(params=["sqlite connection", "sqlite database", POSTGRES_CONNECTION, POSTGRES_DATABASE])
 def stock(request, tmp_path):
     engine, tracked = request.param.split()
     if engine == "sqlite":
@@ -115,7 +116,7 @@ def test_a_migration_in_the_same_action_hides_no_loss(stock):
     assert (stock.rows("n"), stock.rows("x", "fresh")) == ([(98,), (5,)], [("theirs",)])
 
 
-@pytest.mark.parametrize("stock", ["sqlite connection", "postgres connection"], indirect=True)
+@pytest.mark.parametrize("stock", ["sqlite connection", POSTGRES_CONNECTION], indirect=True)
 def test_a_number_that_the_action_set_outright_is_overwritten_at_once(stock):
     stock.agent("update stock set n = 50 where id = 1")
     stock.person("update stock set n = 7 where id = 1")
@@ -124,7 +125,7 @@ def test_a_number_that_the_action_set_outright_is_overwritten_at_once(stock):
     assert stock.rows("n") == [(100,), (5,)]
 
 
-@pytest.mark.parametrize("stock", ["sqlite connection", "postgres connection"], indirect=True)
+@pytest.mark.parametrize("stock", ["sqlite connection", POSTGRES_CONNECTION], indirect=True)
 def test_a_total_in_a_table_with_no_key_is_not_forced_either(stock):
     stock.person("create table heap (id integer, n integer); insert into heap values (1, 100)")
     stock.agent("update heap set n = n - 1")
@@ -152,7 +153,7 @@ def test_only_a_plain_value_counts_as_set_outright(statements, columns):
     assert list(assignments.columns) == columns
 
 
-@pytest.mark.parametrize("stock", ["postgres database"], indirect=True)
+@pytest.mark.parametrize("stock", [POSTGRES_DATABASE], indirect=True)
 def test_a_rebuild_from_a_dump_hides_no_loss(stock):
     stock.person("create table parts (id int primary key, n int) partition by hash (id)")
     stock.person("create table one partition of parts for values with (modulus 1, remainder 0)")

@@ -17,7 +17,7 @@ from takeback.store.system.atomic_files import remove
 
 _MEMORY, _PREFIX = Path("/dev/shm"), "takeback-tests-"
 _LEAST_ROOM = 6 << 30
-"""A whole run's PostgreSQL databases take about half of it."""
+"""A whole run's PostgreSQL databases take a few GB."""
 _test_endings = []
 
 

@@ -60,7 +60,8 @@ class Team:
         return machine
 
     def objects(self):
-        return self.s3.names(f"{self.prefix}/")
+        """Those of runs. An empty object with which a machine has probed the server may outlast its delete."""
+        return self.s3.names(f"{self.prefix}/runs/")
 
     def close(self):
         for machine in self.machines:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from temporalio import workflow
 
+from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import AgentStatus, Refusal
 from takeback.contract.model.orders import Hold, Resume, RetryStep
@@ -135,7 +136,9 @@ class LiveHost(GatedHost[Step]):
         record = self._failed_step(order.step)
         if record.held:
             record.verdict = "again"
-        self.step_log.retracing = bool(self.step_log.false_ground or self.step_log.script)
+        starts_again = bool(self.step_log.false_ground or self.step_log.script)
+        # A step whose last retry was cancelled waits at the gate and not for a verdict, so the gate has to open for it.
+        self.step_log.retracing = starts_again or (not record.held and workflow.patched(names.RETRY_AFTER_CANCEL_PATCH))
 
     def _failed_step(self, step: str) -> StepRecord:
         """Find the failed step, or the one that has taken its place."""

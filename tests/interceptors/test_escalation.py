@@ -130,6 +130,18 @@ async def test_cancel_keeps_the_effects_and_close_then_ends_the_workflow(plugin_
     assert plugin_worker.world.booked == ["a"]
 
 
+async def test_a_retry_that_was_cancelled_can_be_retried(plugin_worker):
+    plugin_worker.world.fail("look a")
+    run = await plugin_worker.start("Trip", "look a", "book b")
+    await run.held()
+    await run.send("retry")
+    await run.do("cancel")  # Between two of the retry's attempts.
+    await run.when(lambda status: status["agent"]["status"] == "stopped" and not status["inFlight"])
+    plugin_worker.world.failing.clear()
+    await run.send("retry", force=True, reason="by mistake")
+    assert (await run.result())[1] == "b#1"
+
+
 @pytest.mark.parametrize("way", ["retry", "hand_back"])
 async def test_a_cancelled_run_can_go_on_or_be_finished_by_hand(plugin_worker, way):
     run = await plugin_worker.start("Trip", "book a", "wait go", "book b")

@@ -84,7 +84,7 @@ def test_a_store_that_cannot_grow(lone_project):
 def test_a_run_whose_folder_has_left_the_store_says_so_and_can_be_closed(project):
     run_id = project.start("echo $TAKEBACK_LAUNCH > ../key; until [ -e ../go ]; do sleep 0.05; done")
     folder = project.home / "store" / "runs" / project.wait_for("../key")
-    folder.rename(project.beside("taken"))
+    folder.rename(project.home / f"taken-{folder.name}")
     project.beside("go").touch()
     failure = project.status_when(lambda status: status["failure"], "--run", run_id)["failure"]
     assert "files are not in" in failure["message"]

@@ -22,8 +22,9 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 
 class Side:
     def __init__(self, checkout: Path, tree: Path, homes: Path) -> None:
-        environment = {**os.environ, "PYTHONPATH": str(checkout / "src")}
-        command = [sys.executable, __file__, str(tree), str(homes)]
+        # With the checkout's own `snapshots`, which knows where that release's modules are.
+        environment = {**os.environ, "PYTHONPATH": f"{checkout / 'src'}{os.pathsep}{checkout / 'benchmarks'}"}
+        command = [sys.executable, "-P", __file__, str(tree), str(homes)]
         self.process = subprocess.Popen(
             command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )

@@ -70,17 +70,18 @@ def time_calls(project: Project, agent: Agent, paths: list[Path]) -> None:
 
 def time_quiet(project: Project, agent: Agent) -> None:
     services = [process for process in psutil.process_iter(["cwd"]) if works_in(process, project.home)]
-    servers = [process for process in services if "start-dev" in process.cmdline()]
+    of_the_server = {"start-dev", "takeback.worker.isolation.proxy"}
+    servers = [process for process in services if of_the_server.intersection(process.cmdline())]
     console = next(process for process in services if "takeback.control.console.daemon" in process.cmdline())
     ours = {*agent.processes, *services} - {*servers, console}
-    assert (len(ours), len(servers)) == (3, 1), services
+    assert len(ours) == 3 and servers, services
     time.sleep(10)
     before = {process: sum(process.cpu_times()[:4]) for process in (*ours, *servers, console)}
     time.sleep(QUIET_SECONDS)
     used = {process: sum(process.cpu_times()[:4]) - earlier for process, earlier in before.items()}
     budget = QUIET_SECONDS / 100
     Figure("CPU in a quiet minute, beside 1% of a core", sum(used[process] for process in ours), budget, 1.0).show()
-    Figure("the Temporal server's, beside the same", used[servers[0]], budget, None).show()
+    Figure("the Temporal server's, beside the same", sum(used[each] for each in servers), budget, None).show()
     Figure("the console's, with no page open", used[console], budget, None).show()
 
 

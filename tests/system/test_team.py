@@ -55,7 +55,7 @@ def test_a_killed_machines_run_is_finished_and_rolled_back_by_another(team, witn
     stored = [team.s3.read(name) for name in team.objects()]
     assert stored and not any(word in data for data in stored for word in (b"hunter2", b"changed", run.encode()))
     b.takeback("close", "--run", run)
-    until(lambda: not team.objects())
+    until(lambda: not team.objects_but_probes())
 
 
 @pytest.mark.long
@@ -74,7 +74,7 @@ def test_a_terminated_run_is_revived_by_the_machine_that_has_it_and_leaves_nothi
     b.takeback("rollback", "--run", run, "--yes")
     assert files_in(team.workspace) == {"notes": "first\n"}
     b.takeback("close", "--run", run)
-    until(lambda: not team.objects())
+    until(lambda: not team.objects_but_probes())
 
 
 @pytest.mark.long
@@ -141,7 +141,7 @@ def test_a_run_that_is_not_movable_escalates_and_converges_when_its_machine_retu
     a.start_worker()
     status = b.status_when(finished, "--run", run)
     assert (status["state"], status["failure"], status["agent"]["launch"]) == ("acted", None, 1)
-    assert witness.turns() == ["a"] and not team.objects()
+    assert witness.turns() == ["a"] and not team.objects_but_probes()
     b.takeback("checkpoint", "--run", waiting)
     assert "execution.failed" not in kinds(b, waiting)
     until(lambda: not is_running(int((other / "pid").read_text())))

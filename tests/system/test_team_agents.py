@@ -52,5 +52,5 @@ def test_what_was_held_back_leaves_once_from_the_next_machine(team):  # noqa: F8
     a.status_when(finished, "--run", run)
     a.die()
     b.takeback("close", "--run", run)
-    until(lambda: not team.objects())
+    until(lambda: not team.objects_but_probes())
     assert parcel.read_text() == "left\n"

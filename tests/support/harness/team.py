@@ -60,8 +60,11 @@ class Team:
         return machine
 
     def objects(self):
-        """Those of runs. An empty object with which a machine has probed the server may outlast its delete."""
-        return self.s3.names(f"{self.prefix}/runs/")
+        return self.s3.names(f"{self.prefix}/")
+
+    def objects_but_probes(self):
+        """An empty object with which a machine has probed the server may outlast its delete."""
+        return [name for name in self.objects() if not name.startswith(f"{self.prefix}/probes/")]
 
     def close(self):
         for machine in self.machines:

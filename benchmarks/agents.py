@@ -70,11 +70,11 @@ def time_calls(project: Project, agent: Agent, paths: list[Path]) -> None:
 
 def time_quiet(project: Project, agent: Agent) -> None:
     services = [process for process in psutil.process_iter(["cwd"]) if works_in(process, project.home)]
-    of_the_server = {"start-dev", "takeback.worker.isolation.proxy"}
-    servers = [process for process in services if of_the_server.intersection(process.cmdline())]
+    (server,) = (process for process in services if "start-dev" in process.cmdline())
+    servers = [server, *(process for process in services if "takeback.worker.isolation.proxy" in process.cmdline())]
     console = next(process for process in services if "takeback.control.console.daemon" in process.cmdline())
     ours = {*agent.processes, *services} - {*servers, console}
-    assert len(ours) == 3 and servers, services
+    assert len(ours) == 3 and len(servers) <= 2, services
     time.sleep(10)
     before = {process: sum(process.cpu_times()[:4]) for process in (*ours, *servers, console)}
     time.sleep(QUIET_SECONDS)

@@ -14,6 +14,8 @@ from takeback.contract.policy.settings import DEFAULT_MAX_RETRIES
 Mode = Literal["on", "observe", "off"]
 WHOLE_CALL = "*"
 """Stands for a compensation's parameter that takes the `Call`."""
+REVISION = 2
+"""The revision of the plugin's behaviour that a new run gets. Release 0.3 had the first."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class RecoverableOptions(Model):
     hold_timeout: float | None = None
     undo_window: float = 7 * 24 * 3600
     hook: str | None = None
+    revision: int = 1
+    """A run keeps the behaviour with which it began, so that it replays with no patch marker for each change."""
 
 
 class DeclaredSteps(Model):

@@ -14,7 +14,7 @@ from temporalio.converter import PayloadConverter
 from takeback.contract.errors import TakebackError
 from takeback.contract.plugin import declarations
 from takeback.contract.plugin.declarations import Call, RunDeclaration, StepDeclaration
-from takeback.contract.plugin.declared_steps import WHOLE_CALL, DeclaredStep, DeclaredUndo, RecoverableOptions
+from takeback.contract.plugin.declared_steps import REVISION, WHOLE_CALL, DeclaredStep, DeclaredUndo, RecoverableOptions
 from takeback.contract.policy.values import duration
 from takeback.workflows.sdk.internals import activity_name
 from takeback.workflows.sdk.payloads import serialize
@@ -145,6 +145,7 @@ def rules_of(workflow_class: type, declared: RunDeclaration) -> RecoverableOptio
         hold_timeout=_seconds(workflow_class, "hold_timeout", declared.hold_timeout),
         undo_window=_seconds(workflow_class, "undo_window", declared.undo_window or ""),
         hook=hook,
+        revision=REVISION,
     )
 
 

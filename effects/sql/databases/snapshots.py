@@ -10,7 +10,7 @@ from takeback.effects.sql.discovery import why_not_to_contact
 from takeback.effects.sql.engines import engine_of
 
 _BACKOFF_FACTOR = 50
-"""A try that fails is not repeated until it has been a fiftieth of the time."""
+"""A costly try that fails is not repeated until it has been a fiftieth of the time."""
 _CHEAP = 0.1
 _UNREADABLE = "It refuses the login, or cannot be read. `takeback track` with its URL says why."
 """The server's own words would tell viewers the names of roles and tables."""
@@ -35,7 +35,8 @@ def _snapshot_found(recorder: EffectRecorder, url: str, database: DatabaseEntry,
     try:
         taken = engine_of(url).snapshot_found(recorder, url, database)
     except TakebackError as error:
-        if (took := time.time() - began) > _CHEAP:
+        # A refused login is slow only on a busy machine, and the next try may protect the database.
+        if error.code != "unreachable" and (took := time.time() - began) > _CHEAP:
             database["rests_until"] = began + took * _BACKOFF_FACTOR
         raise error if error.code in _IN_OUR_WORDS else TakebackError(error.code, _UNREADABLE) from None
     database.pop("rests_until", None)

@@ -22,6 +22,7 @@ from takeback.control.output.revert import show_result
 from takeback.control.output.run import show_next
 from takeback.control.output.screen import Screen
 from takeback.control.runs import start
+from takeback.effects.sql.databases import snapshots
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store import machine_id
 from takeback.store.home import Home
@@ -301,7 +302,11 @@ def test_an_outage_is_not_taken_for_changes_that_went_back(run, database):
     assert (run.result().notes, database.dump()) == ([], before)
 
 
-def test_the_warning_of_the_start_is_withdrawn_once_it_can_be_read(stored, database):
+def test_the_warning_of_the_start_is_withdrawn_once_it_can_be_read_however_slow_the_refusal_was(
+    stored, database, monkeypatch
+):
+    monkeypatch.setattr(snapshots, "_CHEAP", 0)
+    monkeypatch.setattr(snapshots, "_BACKOFF_FACTOR", 1e9)
     with out_of_reach(database):
         [warning] = start.take_first_snapshot(stored, Policy(), no_progress)
     run = FoundRun(stored, database, started=True)

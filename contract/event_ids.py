@@ -17,9 +17,11 @@ def short_id(run_id: str, event_id: str) -> str:
 
 
 def flag_naming(command: str, status: Json) -> str:
-    """The flag that ties a suggested command to the failure or the question in a status, with a space before it."""
+    """The flag that ties a suggested command to what is open in a status, with a space before it."""
     if command == "retry" and status.get("failureId"):
         return f" --if-failure {shlex.quote(short_id(status['runId'], status['failureId']))}"
     if command in ("message", "resume") and status.get("question"):
         return f" --if-question {shlex.quote(short_id(status['runId'], status['question']['id']))}"
+    if command in ("approve", "reject") and status.get("approvals"):
+        return f" --action {status['approvals'][0]['id']}"
     return ""

@@ -11,6 +11,8 @@ Command = Literal[
     "handle",
     "hand_back",
     "resume",
+    "approve",
+    "reject",
     "message",
     "checkpoint",
     "cancel",
@@ -83,6 +85,8 @@ MACHINE_AWAY: Final = "machine_away"
 MOVED_AWAY: Final = "moved_away"
 NO_CHANNEL: Final = "no_channel"
 STORE_UNREACHABLE: Final = "store_unreachable"
+NEEDS_APPROVAL: Final = "takeback.NeedsApproval"
+"""The type of the error with which a worker refuses an activity that nobody has approved."""
 
 STATE_ATTRIBUTE: Final = "TakebackState"
 NEEDS_PERSON_ATTRIBUTE: Final = "TakebackNeedsPerson"
@@ -127,6 +131,7 @@ FETCH_ACTIVITY: Final = "takeback.fetch"
 CHILD_ACTIVITY: Final = "takeback.ask_child"
 KEEP_ACTIVITY: Final = "takeback.keep"
 VERIFY_ACTIVITY: Final = "takeback.verify_keeper"
+APPROVAL_ACTIVITY: Final = "takeback.needs_approval"
 NOTIFY_ACTIVITY: Final = "takeback.notify"
 STAND_IN_ACTIVITY: Final = "takeback.notify_instead"
 ANSWER_ACTIVITY: Final = "takeback.answer"

@@ -28,7 +28,7 @@ from takeback.contract.model.reports import (
 )
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ActiveRequest, ParsedRequest, RefusedRequest, RunState, Setup
-from takeback.contract.rules import close, interventions, outbox, stale_requests, workflow_reports
+from takeback.contract.rules import approvals, close, interventions, outbox, stale_requests, workflow_reports
 from takeback.contract.rules.agent import lost_machine, messages, relaunch, reports, timers
 from takeback.contract.rules.revert import archive_lookup, reverting, stages
 
@@ -68,6 +68,8 @@ _RULES: dict[names.Command, _Rule] = {
     "handle": _Rule(interventions.check_handle, interventions.begin_handle),
     "hand_back": _Rule(interventions.check_hand_back, interventions.begin_hand_back, interventions.end_hand_back),
     "resume": _Rule(interventions.check_resume, interventions.begin_resume, interventions.end_resume),
+    "approve": _Rule(approvals.check, approvals.begin),
+    "reject": _Rule(approvals.check, approvals.begin),
     "message": _Rule(messages.check, messages.begin),
     "checkpoint": _Rule(interventions.check_checkpoint, interventions.begin_checkpoint, interventions.end_checkpoint),
     "cancel": _Rule(close.check_cancel, close.begin_cancel, close.end_cancel),
@@ -125,7 +127,8 @@ class Run:
 
     def can(self) -> list[names.Command]:
         """The commands that are valid now, without force."""
-        return [command for command in names.COMMANDS if self.refusal(ParsedRequest(command=command)) is None]
+        refusals = {command: self.refusal(ParsedRequest(command=command)) for command in names.COMMANDS}
+        return [command for command, why in refusals.items() if why is None or why.code == approvals.ACTION_REQUIRED]
 
     def refusal(self, parsed: ParsedRequest) -> Refusal | None:
         """What `decide` would answer, as far as that can be told without the host."""

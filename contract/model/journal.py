@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model import old_records
+from takeback.contract.model.approval import Approval
 from takeback.contract.model.base import CheckpointOrigin, Model, RunEvent, absent
 
 OLDER_ITEM = "older"
@@ -75,6 +76,7 @@ class Action(Model):
 
     Nobody knows then whether it is in effect, so it is stuck.
     """
+    approval: Approval | None = Field(default=None, exclude_if=absent)
 
     @property
     def in_effect(self) -> bool:
@@ -133,6 +135,7 @@ class Action(Model):
             "tool",
             "empty",
             "conversations",
+            "approval",
         }
         summary = self.effect.summary if self.effect else None
         marks = {"found": True} if self.found else {}

@@ -201,6 +201,20 @@ class Affected(Model):
     kind: str
 
 
+class ApprovalChanged(Model):
+    """A step needs approval, begins to wait for it, or stops waiting with no decision."""
+
+    id: str
+    status: Literal["due", "waiting", "expired", "withdrawn"]
+    until: str | None = None
+
+
+class Cleared(Model):
+    """A step whose approval was due is launched now."""
+
+    id: str
+
+
 class Interrupted(Model):
     """Temporal's own cancel reached the workflow."""
 
@@ -223,6 +237,8 @@ WorkflowEntry = (
     | Released
     | EndedLate
     | Affected
+    | ApprovalChanged
+    | Cleared
     | Interrupted
     | WorkflowEnded
 )

@@ -18,6 +18,8 @@ _BY_KIND: dict[object, names.Command] = {
     "restore": "rollback",
     "redo": "redo",
     "resume": "resume",
+    "approve": "approve",
+    "reject": "reject",
     "message": "message",
     "checkpoint": "checkpoint",
     "close": "close",
@@ -46,6 +48,8 @@ def _request_of(event: Event) -> Json | None:
     }
     if command == "message":
         request |= {key: payload.get(key) for key in ("text", "autoRun", "question")}
+    if command in ("approve", "reject"):
+        request["actions"] = payload["actionIds"]
     return request
 
 

@@ -29,6 +29,8 @@ _OWN_FIELDS: dict[Command, tuple[str, ...]] = {
     "retry": ("force", "fresh"),
     "handle": ("id", "handled"),
     "hand_back": ("result", "raise"),
+    "approve": ("action",),
+    "reject": ("action",),
     "message": ("text", "autoRun", "stored"),
     "checkpoint": ("label",),
     "cancel": ("rollback",),

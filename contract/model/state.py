@@ -178,6 +178,8 @@ class RunState(Model):
     """A person or the policy has undone or rolled back something since the newest failure."""
     waits_after_rollback: bool = False
     """The rule of release 0.3, for the replay of its histories: a failure needs a person even after a rollback."""
+    awaiting_approval: list[str] = Field(default_factory=list, exclude_if=not_)
+    """The ids of the actions that people have been asked to approve, oldest first."""
     untold: str | None = None
     """The newest event that may mean trouble, until people have been notified."""
 
@@ -280,6 +282,8 @@ class RunState(Model):
     def needs_person(self) -> bool:
         if self.closed or self.follow_up or self.state in ("undoing", "restoring"):
             return False
+        if self.awaiting_approval:
+            return True
         if self.waits_for_person or self.state == "retrying":
             return self.waits_for_person
         if self.state == "taken-over" or self.agent == "held":

@@ -20,7 +20,7 @@ _marked: "WeakValueDictionary[str, Any]" = WeakValueDictionary()
 
 @dataclass
 class Call:
-    """One call of a step, as its compensation and the `on_revert` hook get it."""
+    """One call of a step, as its compensation, its `approve` function and the `on_revert` hook get it."""
 
     args: dict[str, Any] = field(default_factory=dict)
     """By the names of the step's parameters."""
@@ -37,6 +37,10 @@ class Call:
     """The update whose handler made the call."""
 
 
+Approve = bool | Callable[[Call], object]
+"""Whether a person must approve a step first: always, or if a pure function of its call says so."""
+
+
 @dataclass(frozen=True)
 class StepDeclaration:
     effect: Literal["reversible", "irreversible", "read_only"]
@@ -45,6 +49,7 @@ class StepDeclaration:
     undo: Any = None
     undo_timeout: Duration | None = None
     undo_attempts: int = 0
+    approve: Approve = False
 
     def __call__(self, target: T) -> T:
         # LangChain's @tool gives an object that holds the function.
@@ -73,18 +78,23 @@ def reversible(
     label: str | None = None,
     undo_timeout: Duration | None = None,
     undo_attempts: int = 5,
+    approve: Approve = False,
 ) -> StepDeclaration:
     """A step whose effect the activity `undo` takes back. `safe` means that a repeat cannot have the effect twice."""
-    return StepDeclaration("reversible", retry, label, undo, undo_timeout, undo_attempts)
+    return StepDeclaration("reversible", retry, label, undo, undo_timeout, undo_attempts, approve=approve)
 
 
 @overload
 def irreversible(target: T, /) -> T: ...
 @overload
-def irreversible(*, retry: Literal["safe", "unsafe"] = "unsafe", label: str | None = None) -> StepDeclaration: ...
-def irreversible(target: Any = None, /, *, retry: str = "unsafe", label: str | None = None) -> Any:
+def irreversible(
+    *, retry: Literal["safe", "unsafe"] = "unsafe", label: str | None = None, approve: Approve = False
+) -> StepDeclaration: ...
+def irreversible(
+    target: Any = None, /, *, retry: str = "unsafe", label: str | None = None, approve: Approve = False
+) -> Any:
     """A step whose effect stays. A rollback names it, and a run that starts again does not repeat it."""
-    return _apply(StepDeclaration("irreversible", retry, label), target)
+    return _apply(StepDeclaration("irreversible", retry, label, approve=approve), target)
 
 
 @overload

@@ -37,6 +37,7 @@ class DeclaredStep:
     defaults: dict[str, str] = field(default_factory=dict)
     """As JSON."""
     undo: DeclaredUndo | None = None
+    approve: Literal["always", "by_function"] | None = None
 
 
 UNDECLARED = DeclaredStep("undeclared")

@@ -47,6 +47,8 @@ class StepRecord:
     owner: int = MAIN
     changes: bool = True
     dispatched: bool = False
+    cleared: bool = False
+    """A person has approved it, or its `approve` function has said that nobody needs to."""
 
     undo: DeclaredUndo | None = None
     declared_irreversible: bool = False

@@ -5,6 +5,8 @@ from takeback.contract.model.base import RunFailure
 from takeback.contract.model.reports import (
     Affected,
     AgentStatusChanged,
+    ApprovalChanged,
+    Cleared,
     EndedLate,
     Interrupted,
     Released,
@@ -17,7 +19,7 @@ from takeback.contract.model.reports import (
 )
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ParsedRequest, RevertScope, RunState
-from takeback.contract.rules import transitions
+from takeback.contract.rules import approvals, transitions
 from takeback.contract.rules.agent import reports
 
 CANCELLED_BY_TEMPORAL = "Cancelled through Temporal."
@@ -46,6 +48,10 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
             has_ended_in_effect = action.outcome != "running" and action.status == "done"
             if entry.effect.due and has_ended_in_effect:
                 run.outbox[action.id] = entry.effect.due
+        case ApprovalChanged():
+            approvals.changed(run, entry, at)
+        case Cleared():
+            approvals.cleared(run, entry, at)
         case Superseded():
             transitions.settle_retry(run, entry.failure, at)
         case Withdrawn():
@@ -118,6 +124,7 @@ def _clear(run: RunState, by: str, at: str) -> None:
 
 def _over(run: RunState, entry: WorkflowEnded, at: str) -> None:
     run.over = True
+    approvals.withdraw_all(run, at)
     if entry.failure is None:
         if run.state == "retrying":
             transitions.settle_retry(run, None, at)

@@ -18,7 +18,13 @@ def cause_in(status: Json) -> str:
     stuck = some(item for item in status["openItems"] if not failure or item != "failure")
     if wait := _wait_for_person(status):
         return f"The agent asks: {wait['message']}" if wait["reason"] == "question" else str(wait["message"])
-    return " ".join(part for part in (failure and failure["message"], stuck and f"Stuck: {stuck}.") if part)
+    waiting = some(f"{each['id']} ({each['label']})" for each in status.get("approvals", ()))
+    parts = (
+        failure and status["state"] != "retrying" and failure["message"],
+        stuck and f"Stuck: {stuck}.",
+        waiting and f"Waiting for approval: {waiting}.",
+    )
+    return " ".join(filter(None, parts))
 
 
 def _wait_for_person(status: Json) -> Json | None:
@@ -30,7 +36,9 @@ def alert_of(status: Json, event_id: str) -> Json:
     """Make the alert for a status. `text` is the field that chat services' webhooks show."""
     valid = [name for name in _WAYS_ON if name in status["can"] and (name != "rollback" or status["anythingInEffect"])]
     run = f"--run={shlex.quote(status['runId'])}"
-    commands = [f"takeback {name} {run}{flag_naming(name, status)}" for name in valid]
+    waiting = status.get("approvals", [])[:3]
+    commands = [f"takeback {name} {run} --action {each['id']}" for each in waiting for name in ("approve", "reject")]
+    commands += [f"takeback {name} {run}{flag_naming(name, status)}" for name in valid]
     if (wait := _wait_for_person(status)) and wait["reason"] == "question":
         commands.insert(0, f"takeback message {run}{flag_naming('message', status)} 'YOUR ANSWER'")
     cause = cause_in(status)

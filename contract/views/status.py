@@ -3,7 +3,7 @@
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.state import RunState
-from takeback.contract.rules import interventions
+from takeback.contract.rules import approvals, interventions
 from takeback.contract.rules.revert import found_databases
 from takeback.contract.run import Run
 from takeback.contract.views.on_close import on_close
@@ -54,6 +54,7 @@ def status_of(run: Run, workflow_id: str, asked: object = None) -> Json:
         "failure": state.failure.model_dump(by_alias=True, exclude={"step", "opening", "error"})
         if state.failure
         else None,
+        "approvals": approvals.waiting(state),
         "openItems": state.open_items,
         "handled": state.handled,
         "attempts": state.attempts,

@@ -14,6 +14,7 @@ import click
 
 from takeback import __version__
 from takeback.control.cli.commands import (
+    approve_reject,
     backup_restore,
     cancel_close,
     checkpoint,
@@ -52,6 +53,8 @@ SECTIONS: dict[str, list[click.Command]] = {
         takeover.handle,
         takeover.hand_back,
         retry_resume.resume,
+        approve_reject.approve,
+        approve_reject.reject,
         message.message,
         cancel_close.cancel,
         cancel_close.close,

@@ -1,4 +1,4 @@
-"""The requests that are no reverts: retry, takeover, handle, hand-back, resume, message, cancel and close.
+"""The requests that are no reverts: retry, takeover, handle, hand-back, resume, approve, reject and the rest.
 
 Each is sent to one run or to many. The operation waits until it is confirmed, and says where that leaves the run.
 """
@@ -9,12 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from typing import Literal
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.event_ids import NO_QUESTION, flag_naming
 from takeback.contract.json_type import Json
-from takeback.contract.text import count
+from takeback.contract.text import count, some
 from takeback.control.client.local import LocalOperator
 from takeback.control.client.operator import polling
 from takeback.control.operations.exit_status import FAILED, INTERRUPTED, STUCK
@@ -32,7 +33,13 @@ ShowOutcome = Callable[[LocalOperator, str, Json], Awaitable[int]]
 Prepare = Callable[[LocalOperator, str], Awaitable[Json]]
 """It is called before a request to one run, and returns more fields for that."""
 
-_NAMED_BY: dict[names.Command, Subject] = {"retry": "failure", "message": "question", "resume": "question"}
+_NAMED_BY: dict[names.Command, Subject] = {
+    "retry": "failure",
+    "message": "question",
+    "resume": "question",
+    "approve": "approval",
+    "reject": "approval",
+}
 
 
 @dataclass
@@ -91,7 +98,8 @@ class InterventionOperation:
         with suppress(TakebackError):
             while True:
                 await asyncio.sleep(1)
-                if (status := await operator.status(run_id)).get("wait") and status["state"] == "retrying":
+                status = await operator.status(run_id)
+                if (status.get("wait") or status.get("approvals")) and status["state"] == "retrying":
                     announcer.announce(status)
 
     async def takeover(self) -> int:
@@ -151,6 +159,23 @@ class InterventionOperation:
         status = await operator.status(run_id)
         has_conversation = "name" in status["agent"] and "question" in status
         return {"ifQuestion": self._seen.question_meant(status, self.started)} if has_conversation else {}
+
+    async def decide(self, command: Literal["approve", "reject"], action: str | list[str] | None) -> int:
+        async def name_step(operator: LocalOperator, run_id: str) -> Json:
+            meant = self._seen.approval_meant(await operator.status(run_id), self.started)
+            return {"action": meant} if meant else {}
+
+        def words(outcome: Json, status: Json) -> str:
+            labels = {each["id"]: f"{each['id']} ({each['label']})" for each in status["actions"]}
+            steps = some((labels.get(id, id) for id in outcome["actionIds"]), 8)
+            if command == "reject":
+                return f"Rejected {steps}."
+            is_held = status["agent"]["status"] in ("held", "waiting")
+            return f"Approved {steps}.{' The workflow is held, so nothing starts yet.' * is_held}"
+
+        return await self._send(
+            command, {"action": action}, self._outcome_printer(words), None if action else name_step
+        )
 
     async def message(self, text: str | None, auto_run: bool | None, if_question: str | None) -> int:
         def words(outcome: Json, status: Json) -> str:

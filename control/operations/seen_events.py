@@ -19,8 +19,8 @@ from takeback.store.system.file_locks import locked
 
 _MOST_KEPT = 800
 
-Subject = Literal["failure", "question"]
-SUBJECTS: tuple[Subject, ...] = ("failure", "question")
+Subject = Literal["failure", "question", "approval"]
+SUBJECTS: tuple[Subject, ...] = ("failure", "question", "approval")
 
 
 class SeenEvents:
@@ -38,7 +38,11 @@ class SeenEvents:
     def note(self, status: Json, subjects: tuple[Subject, ...] = SUBJECTS) -> None:
         """Remember what a status has open, in place of what was shown before."""
         question = status.get("question")
-        ids = {"failure": status.get("failureId"), "question": question and question["id"]}
+        ids = {
+            "failure": status.get("failureId"),
+            "question": question and question["id"],
+            "approval": [each["id"] for each in status.get("approvals", ())],
+        }
         seen_by_subject: dict[Subject, Json] = {}
         for subject in subjects:
             opened = ids[subject]
@@ -50,7 +54,7 @@ class SeenEvents:
     def note_output(self, run_id: str, at: datetime, has_ended: bool) -> None:
         """Remember that the output was read. That of a launch which still runs shows no failure yet."""
         seen = {"at": at.isoformat(), "pending": True}
-        self._write(run_id, dict.fromkeys(SUBJECTS if has_ended else ("question",), seen))
+        self._write(run_id, dict.fromkeys(("failure", "question") if has_ended else ("question",), seen))
 
     def settle(self, run_id: str, subject: Subject) -> None:
         """Record that the sender has dealt with what they saw, so that their next command is not about that."""
@@ -81,6 +85,19 @@ class SeenEvents:
         if answer and (_is_since(answer["at"], started) or self._has_missed(answer, seen)):
             return str(answer["id"])
         return str(status["question"]["id"]) if status["question"] else NO_QUESTION
+
+    def approval_meant(self, status: Json, started: datetime) -> str | None:
+        """Return the `action` of an approve or a reject that names none. With None, the run says why it must."""
+        waiting = [each["id"] for each in status.get("approvals", ())]
+        if len(waiting) != 1:
+            return None
+        seen = self._last_seen(status, "approval")
+        decision = _last_response(status, "approval")
+        if seen.get("pending") and seen.get("open"):
+            return str(waiting[0] if waiting[0] in seen["open"] else seen["open"][0])
+        if decision and (_is_since(decision["at"], started) or self._has_missed(decision, seen)):
+            return str(decision["actions"][0])
+        return str(waiting[0])
 
     def _has_missed(self, response: Json, seen: Json) -> bool:
         """Whether the sender may still mean what this retry or answer has dealt with."""
@@ -123,7 +140,9 @@ class SeenEvents:
 
 
 def _last_response(status: Json, subject: Subject) -> Json | None:
-    """Return the latest retry, or the latest answer, which is known by its question's id."""
+    """Return the latest retry, approve or reject, or the latest answer, which is known by its question's id."""
+    if subject == "approval":
+        return next((request for request in reversed(status.get("requests", ())) if "actions" in request), None)
     if subject == "question":
         answer = status.get("lastAnswer")
         return {"id": answer["question"], "by": answer["by"], "at": answer["at"]} if answer else None

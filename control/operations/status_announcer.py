@@ -2,6 +2,7 @@
 
 from takeback.contract.event_ids import flag_naming
 from takeback.contract.json_type import Json
+from takeback.contract.text import some
 from takeback.control.operations.seen_events import SeenEvents
 from takeback.control.operations.session import Session
 from takeback.control.output.screen import Segment
@@ -21,11 +22,14 @@ class StatusAnnouncer:
     def announce(self, status: Json) -> None:
         wait = status.get("wait")
         agent = status["agent"]
-        current = (wait, agent["launch"], agent["status"])
+        approvals = [each["id"] for each in status.get("approvals", ())]
+        current = (wait, agent["launch"], agent["status"], approvals)
         if current == self._announced:
             return
         self._announced = current
-        if agent["status"] == "held":
+        if approvals:
+            self._say(f"It waits for the approval of {some(approvals)}. See ", (f"takeback status{self._flag}", "bold"))
+        elif agent["status"] == "held":
             self._say("The run is taken over", taken_over_by(status), ". It goes on at the hand-back.")
         elif wait and wait["reason"] != "next":
             self._say((wait_in_words(wait), "yellow"))

@@ -1,6 +1,7 @@
 """The words for who asked a run for what."""
 
 from takeback.contract.json_type import Json
+from takeback.contract.text import some
 from takeback.control.output.screen import Segment
 
 _VERBS = {
@@ -11,6 +12,8 @@ _VERBS = {
     "takeover": "took over",
     "hand-back": "handed back",
     "resume": "resumed",
+    "approve": "approved",
+    "reject": "rejected",
     "checkpoint": "set a checkpoint",
     "cancel": "cancelled",
     "close": "closed the run",
@@ -21,6 +24,7 @@ def request_in_words(request: Json) -> list[Segment]:
     """Describe a request, such as `dana took over (reason: wrong branch)`."""
     who = "the agent" if request["actor"] == "agent" else request["by"] or "someone"
     what = _message_in_words(request) if request["command"] == "message" else _VERBS[request["command"]]
+    what = " ".join(filter(None, (what, some(request.get("actions", ()), 8))))
     forced = ", with force" if request["forced"] else ""
     why = f" (reason: {request['reason']})" if request["reason"] else ""
     return [(who, "bold"), f" {what}{forced}{why}"]

@@ -7,7 +7,7 @@ from takeback.contract.event_ids import flag_naming
 from takeback.contract.json_type import Json
 from takeback.contract.names import FILES_KIND
 from takeback.contract.text import count
-from takeback.control.output import state_words
+from takeback.control.output import approvals, state_words
 from takeback.control.output.requests import found_undo_command, request_in_words
 from takeback.control.output.screen import Screen, Segment
 from takeback.control.output.waits import agent_in_words, taken_over_by, wait_in_words
@@ -15,6 +15,8 @@ from takeback.control.output.waits import agent_in_words, taken_over_by, wait_in
 _LONGEST_FOLDER = 80
 _STYLES = {"stuck": "bold red", "reverted": "cyan"}
 _SUGGESTIONS = {
+    "approve": "let the step run",
+    "reject": "do not let it run",
     "diff": "see what changed",
     "rollback": "take it all back",
     "undo": "take back the newest action, or some paths",
@@ -67,10 +69,12 @@ def show_action(screen: Screen, action: Json, says_whose: bool = False) -> None:
     word = "running" if (action["status"], action["outcome"]) == ("done", "running") else action["status"]
     if word == "reverted" and action.get("empty"):  # A rollback has passed it, and taken nothing back.
         word = "done"
+    if kept := approvals.STATUS_WORDS.get(action.get("approval", {}).get("status")):
+        word, outcome = kept, ""
     status = (f"{word:<9}", _STYLES.get(word, ""))
     whose = conversation_tag(action.get("conversations", [])) if says_whose else ""
     screen.line("  ", (f"{action['id']:<6}", "bold"), " ", status, " ", action["label"], (outcome + whose, "dim"))
-    if action["summary"] or action["outcome"] != "running":
+    if action["summary"] or not (kept or action["outcome"] == "running"):
         nothing = "no changes in the workspace" if action["kind"] == FILES_KIND else "no recorded changes"
         screen.line(" " * 19, (action["summary"] or nothing, "dim"))
     if action["problem"]:
@@ -120,6 +124,11 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
     if failure := status["failure"]:
         retries = f"retry is {failure['retry']}, {status['attempts']} of {status['maxRetries']} used"
         row("Failure", (failure["message"], "red"), "" if status["closed"] else f" ({retries})")
+    for waiting in status.get("approvals", ()):
+        until = f", until {local_time(waiting['until'])}" if waiting["until"] else ""
+        row("Approve?", (waiting["id"], "bold"), " ", (waiting["label"], "yellow"), (until, "dim"))
+        for line in approvals.argument_lines(waiting):
+            row("", "  ", *line)
     if status["openItems"] and not status["closed"]:
         row("Open items", ", ".join(item + " (handled)" * (item in status["handled"]) for item in status["openItems"]))
     if status["undoUntil"]:

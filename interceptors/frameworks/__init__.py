@@ -26,3 +26,9 @@ def read(activity: str, args: Sequence[Any]) -> tuple[Framework, StepCall]:
         if call := framework.read(activity, args):
             return framework, call
     return PLAIN, StepCall(activity, args)
+
+
+def calls_in(activity: str, args: Sequence[Any]) -> list[StepCall]:
+    """List every call that an activity makes: itself, and the tool calls that it was not split into."""
+    framework, call = read(activity, args)
+    return [call, *framework.calls_within(activity, args)] if call.role == "tool" else []

@@ -35,6 +35,10 @@ class Framework:
         """Read an activity as a tool call. None if the activity is not this framework's."""
         return StepCall(activity, args)
 
+    def calls_within(self, activity: str, args: Sequence[Any]) -> list[StepCall]:
+        """List the tool calls that an activity makes although it is read as one step under another name."""
+        return []
+
     def split(self, activity: str, args: Sequence[Any]) -> list[Sequence[Any]] | None:
         """Split an activity that carries several tool calls into the arguments of one activity for each."""
         return None
@@ -54,6 +58,10 @@ class Framework:
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
         """Build the JSON of an activity's result from the JSON that a person gave for the tool."""
         return result
+
+    def refusal(self, args: Sequence[Any], words: str) -> Any:
+        """Build the JSON of a result that tells the model that its call was not made. None if it is no model's call."""
+        return None
 
     def adapt_result(self, args: Sequence[Any], result: Any) -> Any:
         """Adapt an earlier call's result, so that it answers this call."""

@@ -28,6 +28,10 @@ class LangGraphNodes(Framework):
         named = {name: value for name, value in field_of(args[0], "kwargs").items() if name != "config"}
         return StepCall(activity, {**positional, **named})
 
+    def calls_within(self, activity: str, args: Sequence[Any]) -> list[StepCall]:
+        calls = _tool_calls(args) if _runs_tools(activity, args) else []
+        return [StepCall(call["name"], call["args"], "function") for call in calls]
+
     def unwrap(self, result: Any) -> Any:
         return _update(result)
 
@@ -111,10 +115,10 @@ class LangGraphTools(Framework):
         return field_of(result, "langgraph_interrupts") is None and field_of(_answer(result), "status") != "error"
 
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
-        call = _tool_calls(args)[0]
-        content = result if isinstance(result, str) else json.dumps(result)
-        message = {"type": "tool", "name": call["name"], "tool_call_id": call["id"], "content": content}
-        return {"result": {"messages": [message]}}
+        return _tool_messages(args, content=result if isinstance(result, str) else json.dumps(result))
+
+    def refusal(self, args: Sequence[Any], words: str) -> Any:
+        return _tool_messages(args, content=words, status="error")
 
     def adapt_result(self, args: Sequence[Any], result: Any) -> Any:
         # The model has asked again under a new id, and its provider refuses an answer to the old one.
@@ -130,8 +134,12 @@ def _is_node(args: Sequence[Any]) -> bool:
     return len(args) == 1 and field_of(args[0], "langgraph_config") is not None
 
 
+def _runs_tools(activity: str, args: Sequence[Any]) -> bool:
+    return _is_node(args) and (activity.endswith(_TOOL_NODE) or bool(_sent_calls(_input(args))))
+
+
 def _is_tool_node(activity: str, args: Sequence[Any]) -> bool:
-    if not (_is_node(args) and (activity.endswith(_TOOL_NODE) or _sent_calls(_input(args)))):
+    if not _runs_tools(activity, args):
         return False
     # Each part would get the answer to an interrupt, so one approval would pass for all. The node then stays whole.
     is_resuming = langgraph_internals.is_resuming(field_of(args[0], "langgraph_config"))
@@ -168,6 +176,14 @@ def _sent_calls(given: Any) -> list[Any]:
 def _tool_calls(args: Sequence[Any]) -> list[Any]:
     messages = _messages(given := _input(args))
     return _sent_calls(given) or (messages and field_of(messages[-1], "tool_calls")) or []
+
+
+def _tool_messages(args: Sequence[Any], **fields: str) -> Any:
+    """Build the JSON of a tool node's result, with the same answer to each of its calls."""
+    answers = [
+        {"type": "tool", "name": call["name"], "tool_call_id": call["id"], **fields} for call in _tool_calls(args)
+    ]
+    return {"result": {"messages": answers}}
 
 
 def _update(result: Any) -> Any:

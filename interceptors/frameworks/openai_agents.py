@@ -44,6 +44,11 @@ class OpenAIAgents(Framework):
         return offered
 
 
+def is_tool_call(input: Any) -> bool:
+    """Whether an activity is started as `activity_as_tool` does it: by its name, with no types, and with a summary."""
+    return input.arg_types is None and input.ret_type is None and input.summary is not None
+
+
 class McpServers(Framework):
     """Reads the calls to an MCP server, where one activity carries every tool."""
 
@@ -79,6 +84,9 @@ class McpServers(Framework):
         text = result if isinstance(result, str) else json.dumps(result)
         structured = result if isinstance(result, dict) else {"result": result}
         return {"content": [{"type": "text", "text": text}], "structuredContent": structured}
+
+    def refusal(self, args: Sequence[Any], words: str) -> Any:
+        return {"content": [{"type": "text", "text": words}], "isError": True}
 
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
         return "call-tool" in activity

@@ -19,6 +19,7 @@ from takeback.contract.model.state import ParsedRequest
 from takeback.contract.plugin.carryover import Carryover
 from takeback.contract.plugin.declared_steps import DeclaredSteps
 from takeback.contract.plugin.step_log import StepRecord
+from takeback.contract.rules import approvals
 from takeback.contract.rules.agent.reports import WHOLE_AGENT
 from takeback.contract.text import some
 from takeback.interceptors.lifecycle.child_runs import ChildRuns
@@ -26,6 +27,7 @@ from takeback.interceptors.steps import hand_back_result
 from takeback.interceptors.steps.base import Step
 from takeback.interceptors.steps.child import ChildStep
 from takeback.interceptors.steps.gate import GatedHost
+from takeback.interceptors.steps.shown_arguments import with_arguments
 from takeback.workflows.hosts.steps import BackgroundTask
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
@@ -182,6 +184,10 @@ class LiveHost(GatedHost[Step]):
         return hand_back_result.check_step(self.held.get(record.id), record, parsed.request.result)
 
     def live_status(self) -> Json:
+        waiting = with_arguments(approvals.waiting(self.state), self.approval_arguments)
+        return {"approvals": waiting, **self._result_schema()}
+
+    def _result_schema(self) -> Json:
         failure = self.state.failure
         if failure is None or self.state.state != "taken-over":
             return {}

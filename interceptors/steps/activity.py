@@ -17,6 +17,7 @@ from takeback.contract.plugin.declared_steps import READ_ONLY
 from takeback.contract.plugin.step_log import StepRecord, Stored
 from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import CodeContext
+from takeback.interceptors.frameworks import openai_agents
 from takeback.interceptors.frameworks.base import Framework, StepCall
 from takeback.interceptors.steps import failures, manual_compensation
 from takeback.interceptors.steps.base import DONE_BY_A_PERSON, Step
@@ -43,6 +44,8 @@ def bounded_retry_policy(policy: RetryPolicy | None, safe: bool, raises: Sequenc
 def step_headers(input: Input, record: StepRecord, compensates: bool) -> dict[str, Any]:
     """Add the step's id and key to the headers of its activity, or of its compensation."""
     step = {"id": record.id, "key": record.key, "launch": record.launches}
+    if record.cleared or (record.dispatched and record.launches > 1):  # A person has asked for it again.
+        step["cleared"] = True
     if compensates:
         step["undoes"] = f"{record.declared_on}:{record.tool}"
     return {**input.headers, names.STEP_HEADER: header(step)}
@@ -69,6 +72,7 @@ class ActivityStep(Step):
         self._next = next
         self._attempts = 1
         self._launched_at = 0.0
+        self._fixed_args: Sequence[Any] | None = None
         self._released: StepRecord | None = None
         """The step that this activity compensates, if the code calls a compensation itself."""
 
@@ -128,8 +132,19 @@ class ActivityStep(Step):
             )
         )
 
+    def fix_arguments(self) -> None:
+        if self.framework is not frameworks.PLAIN:  # Else `given` has them whole.
+            self._fixed_args = [raw(serialize(arg)) for arg in self.input.args]
+
+    def answer_to_model(self, words: str) -> Stored | None:
+        input = self.input
+        answer = self.framework.refusal(input.args, words)
+        if answer is None and self.context.has_openai_agent and openai_agents.is_tool_call(input):
+            answer = words
+        return None if answer is None else json.dumps(answer)
+
     def _arguments(self) -> Sequence[Any]:
-        host, args = self.host, self.input.args
+        host, args = self.host, self._fixed_args or self.input.args
         if self._driver_started and self.framework is frameworks.PLAIN:
             args = [
                 arg if serialize(arg) == then else raw(then)
@@ -200,6 +215,8 @@ class ActivityStep(Step):
 
     def _deliver(self) -> None:
         super()._deliver()
+        if self.call.role == "model" and isinstance(self.framework, openai_agents.OpenAIAgents):
+            self.context.has_openai_agent = True
         if self.call.role == "plumbing" and self._outcome:
             self.host.activities |= frozenset(self.framework.tools_listed(self._outcome[0]))
 

@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from temporalio import workflow
@@ -15,9 +16,10 @@ from takeback.contract.plugin.step_log import StepRecord, Stored, TraceEntry, st
 from takeback.contract.plugin.step_views import effect_of
 from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import Framework, StepCall
-from takeback.interceptors.steps import failures
+from takeback.interceptors.steps import approval, failures
 from takeback.interceptors.steps.gate import GatedHost
 from takeback.interceptors.steps.labels import fingerprint, keyed, label_of, named
+from takeback.interceptors.steps.rejection import Rejected, with_own_class
 from takeback.workflows.sdk.payloads import deserialize, deserialize_error, serialize, serialize_error
 from takeback.workflows.sdk.waiting import raise_if_evicted, until
 
@@ -52,6 +54,7 @@ class Step(ABC):
         self._outcome: tuple[Any, BaseException | None] | None = None
         """The result and the error as Temporal gave them, if this history has seen them."""
         self._matched_id: str | None = None
+        self._approval: approval.ApprovalWait | None = None
 
     @abstractmethod
     def start_inner(self) -> "asyncio.Future[Any]": ...
@@ -72,6 +75,14 @@ class Step(ABC):
     def may_have_acted(self, error: BaseException) -> bool:
         """Whether a launch that ended with this error may have had an effect."""
         return True
+
+    def fix_arguments(self) -> None:
+        """Make sure that it is launched with its arguments as they are now, whatever the code does to them."""
+        return None
+
+    def answer_to_model(self, words: str) -> Stored | None:
+        """Build the result that tells a model of a rejection. None if the code has made the call, and gets an error."""
+        return None
 
     def ended(self) -> None:
         return None
@@ -121,6 +132,8 @@ class Step(ABC):
         )
         self.label = label_of(self.tool, self.call.name, named(self.tool, keyed(self.call)))
         self.args = {**self.tool.defaults, **named(self.tool, self.given)}
+        if self.tool.approve:
+            self.fix_arguments()
         if self.tool.undo is None:
             self.args = {name: fingerprint(value) for name, value in self.args.items()}
 
@@ -152,6 +165,10 @@ class Step(ABC):
                 pass
         except _Abandoned:
             raise_if_evicted()
+            if self._approval:
+                self._approval.withdraw()
+                self._report_end("failed")
+                self.host.step_raised(self.record, f"{self.record.tool} was not started.", True, "CancelledError")
             if self.entered and self.record.held and not self.context.discarded:
                 self.host.withdraw(self.record, "The workflow no longer waits for the step.")
             self._deliver_cancel()
@@ -218,6 +235,8 @@ class Step(ABC):
             if self._abandoned or self.context.discarded:
                 self._deliver_after_cancel()
                 return True
+        elif self._approval:
+            await self._await_approval(self._approval)
         elif record.held:
             await self._await_verdict()
         else:
@@ -290,6 +309,10 @@ class Step(ABC):
 
     def _launch(self) -> None:
         record = self.record
+        if self.tool.approve and not (record.cleared or record.dispatched):
+            args = {**self.tool.defaults, **named(self.tool, self.given)}
+            self._approval = approval.ApprovalWait(self.host, record, self.context, args)
+            return
         record.running = True
         record.launches += 1
         record.error = None
@@ -304,6 +327,21 @@ class Step(ABC):
             self.host.steps.pop(self)
             self._report_end("failed")
             raise
+
+    async def _await_approval(self, pending: approval.ApprovalWait) -> None:
+        host, record = self.host, self.record
+        decision = await pending.decide(self.tool.approve == "always", self._wait)
+        self._approval = self._outcome = None
+        self._interrupted = False
+        if decision == "launch":
+            return self._launch()
+        self._report_end("failed")
+        if isinstance(decision, Rejected):
+            record.result = self.answer_to_model(approval.words_for_model(decision))
+            record.error = None if record.result else serialize_error(decision)
+            host.step_raised(record, decision.message, True, failures.type_of(decision))
+        else:
+            record.held = True
 
     def _send_cancel(self) -> None:
         if self.inner and not self._cancel_sent:
@@ -352,7 +390,12 @@ class Step(ABC):
 
     def _take_error(self, error: BaseException) -> None:
         host, record, rules = self.host, self.record, self.host.step_log.rules
-        record.dispatched = self.may_have_acted(error) or record.dispatched
+        is_refused = approval.is_demanded(error)
+        if is_refused and not (self._abandoned or self.context.discarded or record.undone):
+            self.tool = replace(self.tool, approve="always")
+            self.fix_arguments()
+            return self._launch()
+        record.dispatched = (not is_refused and self.may_have_acted(error)) or record.dispatched
         cancelled = is_cancelled_exception(error)
         self._report_end("unknown" if record.dispatched and (cancelled or failures.timed_out(error)) else "failed")
         self._interrupted = self._interrupted and cancelled
@@ -438,7 +481,7 @@ class Step(ABC):
         if self._outcome is None:
             failed = record.error is not None and record.result is None
             self._outcome = (
-                (None, deserialize_error(record.error or ""))
+                (None, with_own_class(deserialize_error(record.error or "")))
                 if failed
                 else (self.deserialize_result(record.result), None)
             )

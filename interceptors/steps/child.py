@@ -1,6 +1,7 @@
 """Steps that reach another workflow: starting a child, and signalling one that is no child."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
@@ -10,13 +11,13 @@ from temporalio.exceptions import CancelledError, ChildWorkflowError, RetryState
 from temporalio.worker import SignalExternalWorkflowInput, StartChildWorkflowInput
 
 from takeback.contract import names
-from takeback.contract.plugin.step_log import StepRecord
+from takeback.contract.plugin.step_log import StepRecord, Stored
 from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import StepCall
 from takeback.interceptors.steps.activity import bounded_retry_policy
 from takeback.interceptors.steps.base import Step
-from takeback.workflows.sdk.payloads import header
+from takeback.workflows.sdk.payloads import header, raw, serialize
 
 Child = workflow.ChildWorkflowHandle[Any, Any]
 _Cancellation = workflow.ChildWorkflowCancellationType
@@ -54,6 +55,13 @@ class ChildStep(Step):
     def describe(self, record: StepRecord) -> None:
         record.child_id, record.task_queue = self.input.id, self.input.task_queue
         record.child_is_run = self.tool.effect == "run"
+
+    def fix_arguments(self) -> None:
+        self.input = replace(self.input, args=[raw(serialize(arg)) for arg in self.input.args])
+
+    def answer_to_model(self, words: str) -> Stored | None:
+        answer = self.framework.refusal(self.input.args, words)
+        return None if answer is None else json.dumps(answer)
 
     def start_inner(self) -> "asyncio.Future[Any]":
         input = self.input

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping
+from contextvars import copy_context
 from typing import Any, Generic, Protocol, TypeVar
 
 from temporalio import workflow
@@ -9,7 +10,9 @@ from temporalio import workflow
 from takeback.contract import names
 from takeback.contract.model.base import RunFailure, Safety
 from takeback.contract.model.reports import (
+    ApprovalChanged,
     Checkpointed,
+    Ended,
     Failed,
     Launched,
     Report,
@@ -20,7 +23,8 @@ from takeback.contract.model.reports import (
 from takeback.contract.plugin import step_matching
 from takeback.contract.plugin.carryover import Carryover
 from takeback.contract.plugin.declared_steps import DeclaredSteps
-from takeback.contract.plugin.step_log import MAIN, StepRecord, TraceEntry
+from takeback.contract.plugin.step_log import MAIN, StepRecord, Stored, TraceEntry
+from takeback.contract.rules import approvals
 from takeback.contract.text import clean, redact
 from takeback.interceptors.code_context import CodeContext
 from takeback.workflows.hosts.steps import StepHost
@@ -63,6 +67,10 @@ class GatedHost(StepHost, Generic[S]):
         """The steps under way, in order."""
         self.held: dict[str, S] = {}
         """The failed steps that wait for a person, by id."""
+        self.approval_arguments: dict[str, dict[str, Stored]] = {}
+        """The whole arguments of the steps that wait for approval, by id."""
+        self.own_context = copy_context()
+        """For takeback's own calls on behalf of a step, which are no steps themselves."""
         self.needs_reconcile = False
         """A revert has begun, and the code's state has not yet been brought in line with it."""
         self.cancelling = self.ending = False
@@ -122,6 +130,12 @@ class GatedHost(StepHost, Generic[S]):
         if not self.inbox.transferring:
             self.report(report)
 
+    def give_up_on_running_steps(self) -> None:
+        super().give_up_on_running_steps()
+        for action in approvals.unstarted(self.state):
+            self.report(ApprovalChanged(id=action.id, status="withdrawn"))
+            self.report(Ended(id=action.id, outcome="failed", empty=True))
+
     def before_action(self, record: StepRecord, declared: bool) -> None:
         if record.changes and not self.state.dispatched:
             self.send_report(Launched(launch=self.state.launch))
@@ -168,12 +182,12 @@ class GatedHost(StepHost, Generic[S]):
             if len(listed) < NAMES_LISTED and name not in listed:
                 listed.append(clean(name))
 
-    def _is_open_failure(self, record: StepRecord) -> bool:
+    def is_open_failure(self, record: StepRecord) -> bool:
         """Whether the run's failure is this step's, or that of the step that it replaces."""
         return self.state.failure is not None and self.state.failure.step in (record.id, record.replaces)
 
-    def _is_retried(self, record: StepRecord) -> bool:
-        return self.state.state == "retrying" and self._is_open_failure(record)
+    def is_retried(self, record: StepRecord) -> bool:
+        return self.state.state == "retrying" and self.is_open_failure(record)
 
     def escalate(self, step: S, message: str, safe: bool, error: str | None = None) -> None:
         """Hold a failed step for a person, and report the failure."""
@@ -181,25 +195,25 @@ class GatedHost(StepHost, Generic[S]):
         record.held, record.verdict = True, None
         self.held[record.id] = step
         failure = _failure_of(record, message, safe, error)
-        retry_is_running = any(other.inner and self._is_retried(other.record) for other in self.steps)
+        retry_is_running = any(other.inner and self.is_retried(other.record) for other in self.steps)
         blocks_retry = self.state.state == "retrying" and self.step_log.retracing and not retry_is_running
         self.send_report(
-            Superseded(failure=failure) if self._is_retried(record) or blocks_retry else Failed(failure=failure)
+            Superseded(failure=failure) if self.is_retried(record) or blocks_retry else Failed(failure=failure)
         )
 
     def step_succeeded(self, record: StepRecord) -> None:
-        if self.state.failure and self._is_retried(record):
+        if self.state.failure and self.is_retried(record):
             self.send_report(Succeeded(step=self.state.failure.step))
-        elif self.state.failure and self._is_open_failure(record):
+        elif self.state.failure and self.is_open_failure(record):
             self.send_report(
                 Withdrawn(step=self.state.failure.step, reason="The retry that was interrupted has ended well.")
             )
 
     def step_raised(self, record: StepRecord, message: str, safe: bool, error: str) -> None:
         """Note that a step's error goes to the code, which also ends a retry of it."""
-        if self._is_retried(record):
+        if self.is_retried(record):
             self.send_report(Superseded(failure=_failure_of(record, message, safe, error)))
-        if self.state.failure and self._is_open_failure(record):
+        if self.state.failure and self.is_open_failure(record):
             self.send_report(Withdrawn(step=self.state.failure.step, reason="The workflow handles this error itself."))
 
     def withdraw(self, record: StepRecord, reason: str) -> None:

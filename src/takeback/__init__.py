@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from takeback.effects.base.recorder import record
     from takeback.interceptors.activity import current_key, remember
     from takeback.interceptors.code_context import checkpoint
+    from takeback.interceptors.steps.rejection import Rejected
     from takeback.worker.plugin.plugin import RecoveryPlugin
 
 __version__ = "0.4.0"
@@ -20,6 +21,7 @@ __all__ = [
     "Effect",
     "Operator",
     "RecoveryPlugin",
+    "Rejected",
     "Site",
     "Stuck",
     "TakebackError",
@@ -42,6 +44,7 @@ _MODULES = {
     "record": "effects.base.recorder",
     "Operator": "control.client.operator",
     "RecoveryPlugin": "worker.plugin.plugin",
+    "Rejected": "interceptors.steps.rejection",
     "TakebackError": "contract.errors",
     "checkpoint": "interceptors.code_context",
     "current_key": "interceptors.activity",

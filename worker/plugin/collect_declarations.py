@@ -10,7 +10,7 @@ from temporalio.converter import PayloadConverter
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.plugin import declarations
-from takeback.contract.plugin.declarations import StepDeclaration
+from takeback.contract.plugin.declarations import Approve, StepDeclaration
 from takeback.contract.plugin.declared_steps import DeclaredStep, DeclaredSteps, RecoverableOptions
 from takeback.interceptors.frameworks import FRAMEWORKS
 from takeback.worker.plugin.declaration_checks import (
@@ -43,6 +43,8 @@ class Registration:
         self.rules: dict[str, RecoverableOptions] = {}
         self.compensations: dict[str, Function] = {}
         """Those that this worker must be able to run."""
+        self.approve: dict[str, Approve] = {}
+        """The `approve=` of each step that has one, by the keys of `DeclaredSteps.tools`."""
         self._functions: dict[str, Any] = {}
         self._hints: dict[str, Mapping[str, Any]] = {}
         plugins = list(plugins)
@@ -83,9 +85,11 @@ class Registration:
                 found.setdefault(f"function:{target.__name__}", []).append(target)
         for key, targets in found.items():
             # Of two functions with one name, nothing tells which a call means. Undeclared is the safe reading.
-            # A script that imports itself has each function twice, so compensations are compared by name.
-            declared = filter(None, map(declarations.step_of, targets))
-            if len({replace(each, undo=activity_name(each.undo)) for each in declared}) > 1:
+            # A script that imports itself has each function twice, so the functions in declarations go by name.
+            declared = list(filter(None, map(declarations.step_of, targets)))
+            if len(set(map(_comparable, declared))) > 1:
+                if any(each.approve for each in declared):
+                    self.approve[key] = True
                 continue
             if key.startswith("function:"):
                 self._register(key, targets[-1], declarations.step_of(targets[-1]), own=True)
@@ -119,12 +123,20 @@ class Registration:
     ) -> None:
         blame = blame or function
         self._functions[key] = function
+        self.approve.pop(key, None)
         if declared is None:
             self.declared_steps.tools.pop(key, None)
             return
         tool = self.declared_steps.tools[key] = tool_of(blame, function, declared, self._converter)
+        if tool.approve:
+            self.approve[key] = declared.approve
         if tool.undo and own:
             self.compensations[tool.undo.activity] = _bound(blame, declared.undo, function)
+
+
+def _comparable(declared: StepDeclaration) -> tuple[StepDeclaration, object]:
+    approve = getattr(declared.approve, "__code__", None) or repr(declared.approve)
+    return replace(declared, undo=activity_name(declared.undo), approve=False), approve
 
 
 def _bound(blame: object, undo: Function, step: Any) -> Function:

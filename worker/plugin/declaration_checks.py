@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from temporalio.converter import PayloadConverter
 
@@ -34,7 +34,18 @@ def tool_of(
     undo = _undo(blame, declared, known) if declared.effect == "reversible" else None
     if lost := [name for name in (undo.takes if undo else ()) if name in found and name not in defaults]:
         raise bad_declaration(blame, f"its compensation takes {lost[0]}, whose default the data converter cannot write")
-    return DeclaredStep(declared.effect, declared.retry == "safe", declared.label, params, defaults, undo)
+    approve = _approve(blame, declared.approve)
+    return DeclaredStep(declared.effect, declared.retry == "safe", declared.label, params, defaults, undo, approve)
+
+
+def _approve(blame: object, approve: Any) -> Literal["always", "by_function"] | None:
+    if isinstance(approve, bool):
+        return "always" if approve else None
+    with suppress(TypeError, ValueError):
+        inspect.signature(approve).bind(Call())
+        if not inspect.iscoroutinefunction(approve):
+            return "by_function"
+    raise bad_declaration(blame, "approve must be True, False, or a function of one takeback.Call that is not async")
 
 
 def bad_declaration(target: object, why: str) -> TakebackError:

@@ -42,6 +42,7 @@ from takeback.worker.connection.keys import Keys
 from takeback.worker.connection.unsigned_tasks import screen_tasks
 from takeback.worker.isolation.server_key import ServerKey
 from takeback.worker.patches.early_queries import EarlyQueryGuard
+from takeback.worker.plugin.approval_rules import ApprovalGuard, ApprovalRules
 from takeback.worker.plugin.collect_declarations import Registration, missing_compensations
 from takeback.worker.plugin.effect_interceptor import EffectsInterceptor
 from takeback.worker.plugin.monitor import PluginMonitor
@@ -113,6 +114,7 @@ class RecoveryPlugin(SimplePlugin):
         )
         registration.declared_steps.channels = self._notifier.channels
         activities += missing_compensations(registration, activities)
+        approval_rules = ApprovalRules(registration, client.data_converter.payload_converter)
         tracing = PluginTracing() if workflows else None
         if workflows:
             if not activities and isinstance(plugins[-1], RecoveryPlugin):
@@ -120,6 +122,7 @@ class RecoveryPlugin(SimplePlugin):
             activities += PluginActivities(
                 client, registration.rules, registration.declared_steps, self._notifier
             ).all()
+            activities.append(approval_rules.needs_approval)
             deployment = config.get("deployment_config")
             config["workflows"] = workflows + plugin_workflows(bool(deployment and deployment.use_worker_versioning))
         if activities:
@@ -127,6 +130,7 @@ class RecoveryPlugin(SimplePlugin):
         registration.declared_steps.polls = not config.get("no_remote_activities")
         config["activities"] = activities
         interceptor = _PluginInterceptor(self._mode, registration, client, tracing)
+        interceptor.approval_rules = approval_rules if registration.approve and self._mode == "on" else None
         interceptor.tables = self._policy.effects
         interceptor.event_sink = self._monitor.event_sink if self._monitor else None
         interceptor.uncached = config.get("max_cached_workflows") == 0 and registration.declared_steps.polls
@@ -176,6 +180,7 @@ class _PluginInterceptor(Interceptor):
     uncached = False
     query_guard: EarlyQueryGuard | None = None
     event_sink: EventSink | None = None
+    approval_rules: ApprovalRules | None = None
 
     def __init__(
         self, mode: Mode, registration: Registration, client: Client | None, tracing: PluginTracing | None
@@ -189,6 +194,8 @@ class _PluginInterceptor(Interceptor):
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         if self._client is None:
             return next
+        if self.approval_rules:
+            next = ApprovalGuard(next, self.approval_rules)
         return ActivityInbound(EffectsInterceptor(next, self._client, self.tables), self._client, self._hints)
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:

@@ -126,6 +126,7 @@ class Check:
                     raise trial.failure(f"drive raised {error!r} before any step was failed.") from error
                 status = await self.operator.status(handle.id)
                 children = [await self.operator.status(run) for run in list(trial.runs) if run != handle.id]
+                await self._approve([status, *children])
                 ended = status["workflowEnded"] or status["closed"]
                 held = [each for each in children if each["failure"] and not each["workflowEnded"]]
                 failure = next((each["failure"] for each in (status, *held) if each["failure"]), None)
@@ -138,6 +139,13 @@ class Check:
             if driving:
                 driving.cancel()
                 driving.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+    async def _approve(self, statuses: list[Json]) -> None:
+        """Approve every step that waits, since a check is about what happens once it has run."""
+        for status in statuses:
+            if waiting := [each["id"] for each in status.get("approvals", ())]:
+                with suppress(TakebackError):  # The run has moved on, or is busy. The next look tells.
+                    await self.operator.request(status["runId"], "approve", {"action": waiting})
 
     async def _roll_back(self, id: str) -> None:
         async for _ in polling():

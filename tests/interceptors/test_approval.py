@@ -1,0 +1,185 @@
+"""A step with `approve=` runs only after a person has approved that very call, and then once."""
+
+import asyncio
+
+import pytest
+from temporalio import activity
+
+from support.harness.plugin_worker import chain, eventually, replay
+from support.workflows.approvals import WORKFLOWS, Office
+from takeback import RecoveryPlugin, TakebackError, irreversible
+
+
+@pytest.fixture
+async def office(unstarted_worker):
+    unstarted_worker.world, unstarted_worker.alerts = Office(), []
+    plugin = RecoveryPlugin(notify=unstarted_worker.alerts.append)
+    async with unstarted_worker.worker(plugin, WORKFLOWS, max_cached_workflows=10):
+        yield unstarted_worker
+
+
+async def asks(run, *ids):
+    return await run.when(lambda status: [each["id"] for each in status["approvals"]] == list(ids))
+
+
+async def check_replays(office, run):
+    for history in await chain(office.client, run.id):
+        await replay(history, workflows=WORKFLOWS)
+
+
+async def test_a_step_waits_notifies_and_runs_once_however_many_decide_at_once(office):
+    run = await office.start("Errands", "wait now", "maybe wire rent", "wait end")
+    await run.handle.signal("recovery.approve")
+    await run.handle.signal("recovery.approve", {"action": "a1"})
+    await run.handle.signal("go", "now")
+    status = await asks(run, "a1")
+    assert [refused["code"] for refused in status["refusals"]] == ["not_waiting"] * 2
+    assert (status["needsPerson"], status["approvals"][0]["arguments"]) == (True, {"text": "rent"})
+    [alert] = await eventually(lambda: office.alerts)
+    assert [(each["label"], "arguments" in each) for each in alert["approvals"]] == [("Wire rent", False)]
+    assert office.world.log == []
+
+    racing = [run.send(command, by=command, action="a1") for command in ("approve", "reject") * 3]
+    [winner] = [each for each in await asyncio.gather(*racing, return_exceptions=True) if isinstance(each, dict)]
+    approved = (await run.operator.outcome(run.id, winner["eventId"]))["payload"]["kind"] == "approve"
+    await run.handle.signal("go", "end")
+    assert await run.result() == ["wired rent" if approved else "no from reject: None"]
+    assert office.world.log == ["wire rent"] * approved
+    await check_replays(office, run)
+
+
+async def test_several_steps_are_decided_one_by_one_and_are_compensated_in_the_order_in_which_they_ran(office):
+    run = await office.start("Errands", ["rent flat", "maybe wire x", "book inn"])
+    await asks(run, "a1", "a2")
+    await run.when(lambda status: status["actions"][-1]["outcome"] == "ok")
+    assert (await run.refusal("approve")).code == "action_required"
+    await run.do("reject", action="a2", by="ada", reason="too much")
+    await run.do("approve")
+    assert await run.result() == ["rented flat", "no from ada: too much", "inn#1"]
+    assert (await run.do("rollback"))["failed"] == []
+    assert office.world.log == ["book inn", "rent flat", "release flat", "release inn"]
+
+
+async def test_a_function_decides_on_typed_arguments_and_one_that_raises_asks(office):
+    run = await office.start("Errands", "pay 5", "pay 500", "maybe pay 0")
+    [waiting] = (await asks(run, "a2"))["approvals"]
+    assert waiting["arguments"] == {"payment": {"amount": 500, "to": ["ada"]}, "api_key": "[redacted]"}
+    await run.do("approve")
+    await asks(run, "a3")
+    await run.do("reject")
+    assert await run.result() == ["paid 5", "paid 500", "no from None: None"]
+    assert office.world.log == ["pay 5 ada", "pay 500 ada"]
+    await check_replays(office, run)
+
+
+async def test_a_child_starts_with_the_arguments_that_were_approved(office):
+    run = await office.start("Errands", "post ada")
+    await asks(run, "a1")
+    await run.handle.signal("go", "change")
+    await run.do("approve")
+    assert await run.result() == ["posted to ada"]
+
+
+async def test_with_no_decision_within_hold_timeout_it_is_rejected_and_a_saga_compensates(office):
+    run = await office.start("HastyErrands", "book inn", "maybe wire x", "wire y")
+    assert (await run.failure()).type == "takeback.Rejected"
+    assert await run.handle.query("so_far") == ["inn#1", "expired"]
+    assert office.world.log == ["book inn", "release inn"]
+
+
+async def test_a_second_pass_asks_again_for_what_runs_again_and_keeps_what_was_decided_before(office):
+    run = await office.start("Errands", "maybe wire x", "wire y", "checkpoint here", "rent flat", "wire {last}")
+    for id, command in (("a1", "reject"), ("a2", "approve"), ("a3", "approve")):
+        await asks(run, id)
+        await run.do(command, by="ada")
+    await asks(run, "a4")
+    assert (await run.do("rollback"))["failed"] == []
+    await asks(run)
+    assert (await run.refusal("approve", action="a4")).reason == "a4 no longer waits for approval."
+    await run.do("resume")
+    await asks(run, "a5")
+    assert (await run.refusal("approve", action="a3")).reason == "ada has already approved a3. Waiting now: a5."
+    assert office.world.log == ["wire y", "rent flat", "release flat"]
+    await run.do("approve")
+    status = await asks(run, "a6")
+    assert [each["id"] for each in status["actions"] if each["outcome"] == "running"] == ["a6"]
+    await run.do("approve")
+    assert await run.result() == ["no from ada: None", "wired y", "rented flat", "wired rented flat"]
+    await check_replays(office, run)
+
+
+async def test_a_takeover_bars_a_decision_and_a_cancel_withdraws_an_approval_that_is_not_yet_used(office):
+    office.world.fail("mail x", 1)
+    run = await office.start("Errands", ["wire x", "mail x"])
+    await run.held()
+    await run.do("takeover")
+    assert (await run.refusal("approve")).code == "taken_over"
+    await run.do("cancel")
+    await asks(run)
+    await run.do("retry", force=True, reason="go on")
+    await asks(run, "a1")
+    assert "wire x" not in office.world.log
+    await run.do("approve")
+    assert await run.result() == ["wired x", None]
+
+
+async def test_a_retry_keeps_the_approval_unless_the_step_was_undone(office):
+    office.world.fail("rent flat", 2)
+    run = await office.start("Errands", "rent flat")
+    await asks(run, "a1")
+    await run.do("approve")
+    await run.held()
+    await run.do("retry", force=True, reason="once more")
+    await run.do("rollback")
+    await run.send("retry", force=True, reason="and again")
+    assert (await asks(run, "a2"))["needsPerson"]
+    await run.hand_back(result="by hand")
+    assert await run.result() == ["by hand"]
+    assert office.world.log == ["rent flat", "rent flat", "release flat"]
+
+
+@pytest.mark.parametrize("end", ["drop", "cancel", "terminate"])
+async def test_nothing_waits_once_the_code_does_not(office, end):
+    run = await office.start("Errands", "book inn", "until drop wire x", "wait never")
+    await asks(run, "a2")
+    await (run.handle.signal("go", "drop") if end == "drop" else getattr(run.handle, end)())
+    status = await run.when(lambda status: status["actions"][-1]["outcome"] == "failed")
+    assert (status["approvals"], status["actions"][-1]["approval"]["status"]) == ([], "withdrawn")
+    assert (await run.refusal("approve")).code in ("not_waiting", "closed", "in_progress")
+    assert "wire x" not in office.world.log
+
+
+async def test_a_run_that_began_before_the_declaration_asks_all_the_same(unstarted_worker):
+    done = []
+
+    @activity.defn(name="wire")
+    async def wire(text: str) -> None:
+        done.append(text)
+
+    options = {"workflows": WORKFLOWS, "activities": [wire]}
+    async with unstarted_worker.worker(**options):
+        run = await unstarted_worker.start("Errands", "wire x", "wait now", "wire y")
+        await run.when(lambda status: [each["outcome"] for each in status["actions"]] == ["ok"])
+    async with unstarted_worker.worker(RecoveryPlugin(tools={"wire": irreversible(approve=True)}), **options):
+        await run.handle.signal("go", "now")
+        assert not (await asks(run, "a2"))["failure"]
+        assert done == ["x"]
+        await run.do("approve")
+        await run.result()
+    assert done == ["x", "y"]
+
+
+async def test_a_workflow_that_cannot_ask_does_not_run_the_step(office):
+    run = await office.start("PlainErrands", "pay 5", "pay 500")
+    assert "Only a @recoverable workflow" in (await run.failure()).cause.message
+    assert office.world.log == ["pay 5 ada"]
+
+
+async def wrong_kind(call):
+    return True
+
+
+@pytest.mark.parametrize("approve", ["yes", 1, None, wrong_kind, lambda: True])
+async def test_a_wrong_approve_stops_the_worker(unstarted_worker, approve):
+    with pytest.raises(TakebackError, match="mail is wrong: approve must be True, False, or a function"):
+        unstarted_worker.worker(RecoveryPlugin(tools={"mail": irreversible(approve=approve)}))

@@ -1,4 +1,4 @@
-"""Journaling one request around its sending. It does no I/O of its own, so that both kinds of client can drive it."""
+"""Journaling one request around its sending. It does no I/O of its own, so that any client can drive it."""
 
 import hashlib
 import logging
@@ -19,26 +19,31 @@ from takeback.effects.http.request_effect import RequestEffect
 from takeback.effects.http.resource_reads import ResourceReader
 from takeback.effects.http.restore_effect import RestoreEffect
 from takeback.effects.http.rules import CompensationPlan, Restore
-from takeback.effects.http.send_protocol import Send, Sends, extensions_of
+from takeback.effects.http.send_protocol import NeverSent, NoReply, Send, Sends
 from takeback.effects.http.sending import GONE, StoredRequest, not_allowed, settings_of, status_of
 from takeback.effects.http.stored_body import StoredBody
-from takeback.effects.http.templates import HttpReply, TemplateFiller, Unusable, body_of, carried, check_reusable
+from takeback.effects.http.templates import (
+    ClientDefaults,
+    HttpReply,
+    TemplateFiller,
+    Unusable,
+    body_of,
+    carried,
+    check_reusable,
+)
 
 _NO_RULE = "No rule under [http] in the policy says how to undo it, and its caller gave no undo."
 _WHOSE_REPLAY = (
     "The server replayed an earlier reply to its idempotency key. That may be older than the run, "
     "or belong to a try that the client's own transport repeated."
 )
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, httpx.UnsupportedProtocol)
 _NOT_CARRIED_OUT = (300, 301, 304, 307, 308, 501, 505, 511)
 _SHOWN_BYTES = 2000
 _SEARCHED_BYTES = 100_000
 
 
 class Recording:
-    def __init__(
-        self, recorder: EffectRecorder, client: httpx.Client | httpx.AsyncClient, request: httpx.Request
-    ) -> None:
+    def __init__(self, recorder: EffectRecorder, client: ClientDefaults, request: httpx.Request) -> None:
         self._recorder, self._client, self._request = recorder, client, request
         self._settings = settings_of(recorder)
         self._site = recorder.new_site()
@@ -57,7 +62,8 @@ class Recording:
         plan = plan or rules.by_rule(self._recorder.settings("http").get("rules", ()), request)
         only_reads = plan and plan.how is None and not (plan.any_host and not_allowed(self._settings, request.url))
         if only_reads:
-            return (yield Send(request)).response
+            yield Send(request)
+            return
         effect = self._bare()
         try:
             effect = yield from self._planned(effect, plan, by_network)
@@ -65,15 +71,14 @@ class Recording:
             effect.why_not = str(why)
         entry = self._recorder.begin(effect, effect.summary, self._site)
         try:
-            response = yield from self._sent(entry, effect, may_retry)
+            yield from self._sent(entry, effect, may_retry)
         except BaseException as error:
-            if isinstance(error, _NEVER_SENT) or _is_malformed(error):
+            if isinstance(error, NeverSent):
                 entry.nothing_changed()
             entry.end("unknown")
             raise
         if plan and effect.why_not and effect.status:
             logging.getLogger("takeback").warning("%s", clean(f"{effect.summary} is irreversible. {effect.why_not}"))
-        return response
 
     def _bare(self) -> RequestEffect:
         request = self._request
@@ -129,14 +134,14 @@ class Recording:
         response = reply.response
         if response.is_client_error or response.status_code in _NOT_CARRIED_OUT:
             entry.nothing_changed()
-            return response
+            return
         effect.status = response.status_code
         if is_replayed(response) and not self._adopt_replay(effect, reply, may_retry):
             entry.nothing_changed("ok" if effect.is_confirmed else "failed")
-            return response
+            return
         if not effect.is_confirmed:
             entry.end("unknown", effect)
-            return response
+            return
         try:
             if isinstance(effect, RestoreEffect):
                 yield from self._read_after(effect, response)
@@ -152,7 +157,6 @@ class Recording:
             entry.revise(effect)  # The reply must not be lost to a crash in the reads.
             yield from self._reader.read_after(effect, effect.undo)
         entry.end("ok", effect)
-        return response
 
     def _adopt_replay(self, effect: RequestEffect, reply: HttpReply, may_retry: bool) -> bool:
         """Decide whether a replayed reply stands for something that this action has to take back."""
@@ -213,11 +217,11 @@ class Recording:
 
     def _read(self) -> Generator[Send, HttpReply, StoredBody]:
         headers = [(name.encode(), as_bytes(value)) for name, value in self._reading_headers().items()]
-        request = httpx.Request("GET", self._url, headers=headers, extensions=extensions_of(self._request))
+        request = httpx.Request("GET", self._url, headers=headers)
         try:
             reply = yield Send(request, self._settings.max_body_size, own=True)
-        except httpx.RequestError as error:
-            raise Unusable(f"What it replaces could not be read first ({type(error).__name__}).") from None
+        except NoReply as error:
+            raise Unusable(f"What it replaces could not be read first ({error}).") from None
         if reply.response.status_code in GONE:
             return StoredBody()
         if reply.response.status_code != 200:
@@ -229,8 +233,3 @@ class Recording:
 
     def _keep(self, body: bytes, content_type: str | None) -> StoredBody:
         return StoredBody.of(self._recorder, self._redactor, body, content_type)
-
-
-def _is_malformed(error: BaseException) -> bool:
-    """Whether httpx refused to send the request. The head of a request is checked before any of it is sent."""
-    return isinstance(error, httpx.LocalProtocolError) and str(error).startswith("Illegal ")

@@ -16,7 +16,7 @@ from takeback.effects.http.delete_compensation import deleted_mark, listing
 from takeback.effects.http.redaction import RequestRedactor
 from takeback.effects.http.replayed_replies import earlier_requests
 from takeback.effects.http.request_effect import RequestEffect
-from takeback.effects.http.send_protocol import Send, extensions_of
+from takeback.effects.http.send_protocol import NoReply, Send
 from takeback.effects.http.sending import StoredRequest, credentials_of, prepare, settings_of
 from takeback.effects.http.stored_body import StoredBody
 from takeback.effects.http.templates import HttpReply
@@ -68,10 +68,6 @@ class ResourceReader:
 
     def _get(self, call: StoredRequest, read: int) -> Generator[Send, HttpReply, HttpReply | None]:
         try:
-            request = prepare(self._recorder, call)
-            is_same_host = request.url.host == self._request.url.host
-            extensions = extensions_of(self._request)
-            request.extensions = extensions if is_same_host else {"timeout": extensions["timeout"]}
-            return (yield Send(request, read, own=True))
-        except (httpx.RequestError, Stuck, TakebackError):
+            return (yield Send(prepare(self._recorder, call), read, own=True))
+        except (NoReply, Stuck, TakebackError):
             return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any
 
 import httpx
 
@@ -17,14 +16,18 @@ class Send:
     own: bool = False
     """Nobody else sees the reply, so it is closed."""
 
+    def limit_for(self, head: httpx.Response) -> int:
+        """How much to read of this reply: nothing of a refusal, or of a stream of events, which may never end."""
+        is_endless = "event-stream" in head.headers.get("content-type", "")
+        return 0 if is_endless or head.is_client_error else self.read
 
-Sends = Generator[Send, HttpReply, httpx.Response]
+
+class NoReply(Exception):
+    """Thrown in for a request that got no reply. Its text is the name of the client's own error."""
 
 
-def extensions_of(request: httpx.Request) -> dict[str, Any]:
-    """A request's extensions, for a read that goes with it.
+class NeverSent(NoReply):
+    """It is certain that the server got none of the request."""
 
-    The request's own reply may still hold the pool's only connection.
-    """
-    kept = {name: value for name, value in request.extensions.items() if name not in ("undo", "target")}
-    return {**kept, "timeout": {**kept.get("timeout", {}), "pool": 1.0}}
+
+Sends = Generator[Send, HttpReply, None]

@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
@@ -21,6 +21,7 @@ _TOKEN = re.compile(f"{PLACEHOLDER}|{REFERENCE.pattern}")
 _NOT_CARRIED = re.compile(
     r"host|connection|keep-alive|te|upgrade|expect|range|prefer|date|(?:repr-)?digest|transfer-encoding|accept-encoding"
     r"|(?:content|if|proxy|x-b3)-.*|.*(?:idempoten|request-id|correlation|trace|method|nonce).*|baggage"
+    r"|.+-user-agent|.+-telemetry|x-stainless-.*"  # What an SDK says of itself.
 )
 _KEY_IN_A_QUERY = re.compile(r"(?i)api[-_]?(?:key|token)|(?:access|auth|private)[-_]?token")
 _FOR_ONE_REQUEST = re.compile(r"(?i)(?:digest|aws4-\S+|hawk|signature|dpop|negotiate|ntlm) |oauth .*oauth_signature=")
@@ -35,6 +36,14 @@ class HttpReply:
     response: httpx.Response
     body: bytes | None = None
     """None if it was not read, or is too large."""
+
+
+@dataclass(frozen=True)
+class ClientDefaults:
+    """What a client adds to each of its requests."""
+
+    base_url: httpx.URL = field(default_factory=httpx.URL)
+    params: Container[str] = ()
 
 
 def body_of(request: httpx.Request) -> bytes | None:
@@ -58,7 +67,7 @@ class TemplateFiller:
     template: Template
     plan: CompensationPlan
     request: httpx.Request
-    client: httpx.Client | httpx.AsyncClient
+    client: ClientDefaults
     redactor: RequestRedactor
     key: str
     reply: HttpReply | None = None

@@ -9,10 +9,12 @@ from datetime import UTC, datetime
 from email.message import EmailMessage
 from types import SimpleNamespace
 
+import aiohttp
 import aiosqlite
 import asyncpg
 import boto3
 import httpx
+import httpx2
 import psycopg
 import pytest
 import sqlalchemy
@@ -26,7 +28,7 @@ from support.in_process.effect_run import EffectRun
 from takeback.contract.errors import TakebackError
 from takeback.effects import cloud, http, mail, sql
 from takeback.effects.cloud import boto_internals
-from takeback.effects.http import httpx_internals
+from takeback.effects.http.clients import aiohttp_internals, httpx_internals
 from takeback.effects.mail import smtplib_internals
 from takeback.effects.sql import postgres
 from takeback.effects.sql.postgres import psycopg_internals
@@ -87,16 +89,15 @@ def test_boto_has_its_names():
     assert boto_internals.expiry_of(RefreshableCredentials("key", "secret", "token", expiry, dict, "sso")) == expiry
 
 
-@pytest.mark.parametrize(
-    ("client_class", "transport_class"),
-    [(httpx.Client, httpx.HTTPTransport), (httpx.AsyncClient, httpx.AsyncHTTPTransport)],
-)
-def test_httpx_has_its_names(client_class, transport_class, tmp_path):
+@pytest.mark.parametrize("library", [httpx, httpx2])
+@pytest.mark.parametrize("prefix", ["", "Async"])
+def test_httpx_has_its_names(library, prefix, tmp_path):
+    client_class, transport_class = getattr(library, f"{prefix}Client"), getattr(library, f"{prefix}HTTPTransport")
     transport = transport_class(uds=str(tmp_path / "socket"))
-    choose = httpx_internals.transport_chooser_of(client_class(transport=transport, trust_env=False))
-    assert choose(httpx.URL(f"http://{NEVER_REACHED}")) is transport
-    assert httpx_internals.uses_unix_socket(transport)
-    assert not httpx_internals.uses_unix_socket(transport_class())
+    choose = httpx_internals.transport_chooser_of(library, client_class(transport=transport, trust_env=False))
+    assert choose(library.URL(f"http://{NEVER_REACHED}")) is transport
+    assert httpx_internals.uses_unix_socket(library, transport)
+    assert not httpx_internals.uses_unix_socket(library, transport_class())
 
 
 def test_the_standard_library_has_its_names():
@@ -148,9 +149,17 @@ def test_a_boto_client_without_a_name_sends_and_journals_nothing(tmp_path):
     assert not effect_run.effects
 
 
-def test_httpx_without_a_name_is_refused(monkeypatch):
-    monkeypatch.delattr(httpx.Client, "_transport_for_url")
-    assert_refused(httpx_internals.HTTPX, "_transport_for_url", lambda: http.track(httpx.Client(trust_env=False)))
+@pytest.mark.parametrize("library", [httpx, httpx2])
+def test_httpx_without_a_name_is_refused(library, monkeypatch):
+    monkeypatch.delattr(library.Client, "_transport_for_url")
+    client = library.Client(trust_env=False)
+    assert_refused(httpx_internals.library_of(library), "_transport_for_url", lambda: http.track(client))
+
+
+async def test_aiohttp_without_a_name_is_refused(monkeypatch):
+    monkeypatch.delattr(aiohttp.ClientSession, "_request")
+    async with aiohttp.ClientSession() as session:
+        assert_refused(aiohttp_internals.AIOHTTP, "_request", lambda: http.track(session))
 
 
 def test_smtplib_without_a_name_queues_no_mail(tmp_path, monkeypatch):

@@ -34,14 +34,17 @@ REFUND = {"undo": http.Undo("POST", "/refunds", json={"charge": "{response.id}"}
 TOKEN = "an-unguessable-0123"
 
 
+def shop_run(folder, shop, settings="", rules=RULES, hosts=None, env=None):
+    allowed = json.dumps([shop.host] if hosts is None else hosts)
+    return EffectRun(folder, f'[http]\nallow_hosts = {allowed}\nbackoff = "1ms"\n{settings}\n{rules}', env)
+
+
 @pytest.fixture
 def make_effect_run(tmp_path, shop):
     recordings = []
 
-    def make(settings="", rules=RULES, hosts=None, env=None):
-        allowed = json.dumps([shop.host] if hosts is None else hosts)
-        effect_run = EffectRun(tmp_path, f'[http]\nallow_hosts = {allowed}\nbackoff = "1ms"\n{settings}\n{rules}', env)
-        recordings.append(effect_run.recording())
+    def make(*args, **options):
+        recordings.append(shop_run(tmp_path, shop, *args, **options).recording())
         return recordings[-1].__enter__()
 
     yield make

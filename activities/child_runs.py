@@ -55,7 +55,7 @@ async def _ask_once(client: Client, question: Json) -> Json | None:
             return None
         if reply["code"] not in ("ok", "nothing_to_do"):
             return {"problem": f"Run {id} refused the rollback: {reply['reason']}"}
-    return {"problem": _left_in(id, status)}
+    return {"problem": _left_in(id, status), "owed": bool(status.get("owed"))}
 
 
 async def _find_child(client: Client, question: Json) -> FoundRun | None:

@@ -96,13 +96,22 @@ class _HeartbeatGaps(ActivityOutboundInterceptor):
         super().heartbeat(*details)
 
 
+class _Attempts(ActivityOutboundInterceptor):
+    """Numbers a compensation's attempts as Temporal would, although each is an activity of its own."""
+
+    def info(self) -> activity.Info:
+        current = _current.get()
+        attempt = current and current.step.get("undoAttempt")
+        return replace(super().info(), attempt=attempt) if attempt else super().info()
+
+
 class ActivityInbound(ActivityInboundInterceptor):
     def __init__(self, next: ActivityInboundInterceptor, client: Client, hints: Hints) -> None:
         super().__init__(next)
         self._client, self._hints = client, hints
 
     def init(self, outbound: ActivityOutboundInterceptor) -> None:
-        self._heartbeats = _HeartbeatGaps(outbound)
+        self._heartbeats = _HeartbeatGaps(_Attempts(outbound))
         super().init(self._heartbeats)
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:

@@ -136,8 +136,9 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
     ) -> workflow.ActivityHandle[Any]:
         protected = self._protected()
         if protected is None:
-            if record := compensating.get():
-                input = replace(input, headers=step_headers(input, record, compensates=True))
+            if started := compensating.get():
+                record, attempt = started
+                input = replace(input, headers=step_headers(input, record, compensates=True, attempt=attempt))
             handle = start(input)
             if observer := self._inbound.observer:
                 observer.watch_activity(input.activity, input.args, input.retry_policy, handle)

@@ -27,7 +27,8 @@ async def send_alerts(state: RunState, host: Host, status_now: Callable[[], Json
         await until(lambda: state.untold and not (state.work or state.follow_up or host.is_leaving))
         event_id = state.untold
         assert event_id
-        person_knows = state.state == "taken-over" or (state.failure and state.failure.cancelled)
+        has_given_up = any(event.id == event_id and event.payload.get("wasOwed") for event in state.events)
+        person_knows = not has_given_up and (state.state == "taken-over" or (state.failure and state.failure.cancelled))
         # A failure that the policy has rolled back needs nobody, but the work is not done and nobody knows yet.
         needs_alert = state.needs_person or (state.failure_is_settled and not state.closed)
         if needs_alert and not person_knows:

@@ -26,6 +26,7 @@ async def pack(host: StepHost) -> CarryoverPayload:
     """
     host.inbox.transferring = True
     host.recovery.stop()
+    await host.owed.pause()
     await host.step_archive.start()
     packed = host.carryover.pack()
     payload = CarryoverPayload(packed=packed if len(packed) <= INLINE_SIZE else "")

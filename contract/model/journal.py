@@ -30,6 +30,8 @@ class EffectRef(Model):
     """The kinds of the effects that a step has journaled."""
     compensation: str | None = Field(default=None, exclude_if=absent)
     """The compensation that such a step has declared besides."""
+    undeclared: str | None = Field(default=None, exclude_if=absent)
+    """Why such a step stays stuck once those effects have been taken back."""
     doubtful: bool | None = Field(default=None, exclude_if=absent)
     """It is an ambiguous change: in a conversation, all of it may be the person's own work."""
     found: bool | None = Field(default=None, exclude_if=absent)
@@ -66,6 +68,8 @@ class Action(Model):
     problem: str | None = None
     acknowledged: bool = False
     """It is stuck, but a person has handed it back as handled."""
+    owed: bool = Field(default=False, exclude_if=not_)
+    """It is stuck, and its compensation is still being tried."""
     receipt: str | None = None
     """What its reversal replaced, for redo."""
     reverted_by: int | None = None
@@ -134,6 +138,7 @@ class Action(Model):
             "problem",
             "tool",
             "empty",
+            "owed",
             "conversations",
             "approval",
         }
@@ -347,10 +352,17 @@ class Journal(Model):
             found.insert(0, Action(id=OLDER_ITEM, label=label, kind="", position=0, status="stuck", started_at=""))
         return found
 
+    @property
+    def owed(self) -> list[Action]:
+        return [action for action in self.actions if action.owed]
+
     def acknowledge(self) -> None:
-        """Mark all that is stuck as handed back by a person."""
+        """Mark all that is stuck as handed back by a person. What they have done by hand is no longer owed."""
         for action in self.actions:
             action.acknowledged = action.status == "stuck"
+            if action.owed:
+                action.owed = False
+                action.problem = "Its compensation had not succeeded when a person handed it back as handled."
         for segment in self.segments:
             segment.open = 0
             segment.acknowledged = True

@@ -192,6 +192,21 @@ class EndedLate(Model):
     id: str
 
 
+class Settled(Model):
+    """A compensation that was owed has succeeded, or has been given up."""
+
+    id: str
+    problem: Message | None = None
+    ends_retry: bool = False
+    """A retry that waits for it cannot go on if it has failed."""
+
+
+class Overruled(Model):
+    """A person has forced a stuck step to run again, so it waits for no further decision."""
+
+    id: str
+
+
 class Affected(Model):
     """A step has journaled effects of its own."""
 
@@ -236,6 +251,8 @@ WorkflowEntry = (
     | Reused
     | Released
     | EndedLate
+    | Settled
+    | Overruled
     | Affected
     | ApprovalChanged
     | Cleared
@@ -269,7 +286,7 @@ class EffectPart(Model):
     effect: EffectRef | None = None
     receipt: str | None = None
     for_good: bool = False
-    """No redo can return it."""
+    """No redo can return it. Of a part that has failed: no revert can take it."""
 
 
 class RevertReport(Model):
@@ -280,6 +297,10 @@ class RevertReport(Model):
     kept: EffectPart | None = None
     problem: Message | None = None
     note: Message | None = None
+    owed: bool | None = Field(default=None, exclude_if=absent)
+    """Whether the host goes on trying what has failed. None leaves that as it was."""
+    may_pass: bool | None = Field(default=None, exclude_if=absent)
+    """It has failed only because a service did not answer."""
     out_of_turn: bool | None = Field(default=None, exclude_if=absent)
     """A redo has not found the files as its revert had left them."""
     record: str | None = Field(default=None, exclude_if=absent)

@@ -27,6 +27,7 @@ _OWN_FIELDS: dict[Command, tuple[str, ...]] = {
     "redo": _SELECTOR_FIELDS,
     "rollback": ("to", "force"),
     "retry": ("force", "fresh"),
+    "resume": ("force",),
     "handle": ("id", "handled"),
     "hand_back": ("result", "raise"),
     "approve": ("action",),

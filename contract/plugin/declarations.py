@@ -4,10 +4,14 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Literal, TypeVar, overload
+from enum import Enum
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 from weakref import WeakValueDictionary
 
 from takeback.contract.policy.settings import DEFAULT_MAX_RETRIES
+
+if TYPE_CHECKING:
+    from temporalio.common import RetryPolicy
 
 T = TypeVar("T")
 Duration = timedelta | str
@@ -16,6 +20,14 @@ _STEP = "__takeback_step__"
 _RUN = "__takeback_run__"
 _HOOK = "__takeback_hook__"
 _marked: "WeakValueDictionary[str, Any]" = WeakValueDictionary()
+
+
+class Journaled(Enum):
+    JOURNALED = "takeback.journaled"
+
+
+journaled = Journaled.JOURNALED
+"""As a step's `undo`: all that the step does goes through tracked clients."""
 
 
 @dataclass
@@ -48,7 +60,8 @@ class StepDeclaration:
     label: str | None
     undo: Any = None
     undo_timeout: Duration | None = None
-    undo_attempts: int = 0
+    undo_attempts: int | None = None
+    undo_retry: Any = field(default=None, hash=False)
     approve: Approve = False
 
     def __call__(self, target: T) -> T:
@@ -73,15 +86,20 @@ class RunDeclaration:
 
 def reversible(
     *,
-    undo: Callable[..., Any],
+    undo: Callable[..., Any] | Journaled,
     retry: Literal["safe", "unsafe"] = "unsafe",
     label: str | None = None,
     undo_timeout: Duration | None = None,
-    undo_attempts: int = 5,
+    undo_attempts: int | None = None,
+    undo_retry: "RetryPolicy | None" = None,
     approve: Approve = False,
 ) -> StepDeclaration:
-    """A step whose effect the activity `undo` takes back. `safe` means that a repeat cannot have the effect twice."""
-    return StepDeclaration("reversible", retry, label, undo, undo_timeout, undo_attempts, approve=approve)
+    """A step whose effect the activity `undo` takes back. `safe` means that a repeat cannot have the effect twice.
+
+    With `undo=takeback.journaled`, taking back what the step's tracked clients have journaled takes back all of it.
+    A compensation that fails is tried again for 12 hours, or as `undo_retry` says. `undo_attempts` only limits that.
+    """
+    return StepDeclaration("reversible", retry, label, undo, undo_timeout, undo_attempts, undo_retry, approve=approve)
 
 
 @overload

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from takeback.contract.model.base import Model
+from takeback.contract.plugin.back_off import BackOff
 from takeback.contract.policy.settings import DEFAULT_MAX_RETRIES
 
 Mode = Literal["on", "observe", "off"]
@@ -24,6 +25,7 @@ class DeclaredUndo:
     takes: tuple[str, ...]
     """For each of its parameters: the whole call, the name of one of the step's arguments, or `result`."""
     attempts: int
+    """For a run that release 0.3 began. Any other goes by the step's `back_off`."""
     timeout: float | None = None
 
 
@@ -37,7 +39,13 @@ class DeclaredStep:
     defaults: dict[str, str] = field(default_factory=dict)
     """As JSON."""
     undo: DeclaredUndo | None = None
+    """A reversible step has none if it is declared with `takeback.journaled`."""
     approve: Literal["always", "by_function"] | None = None
+    back_off: BackOff | None = None
+
+    @property
+    def is_journaled(self) -> bool:
+        return self.effect == "reversible" and self.undo is None
 
 
 UNDECLARED = DeclaredStep("undeclared")

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from takeback.contract.model.base import Model
 from takeback.contract.model.journal import Action, Segment
+from takeback.contract.plugin.back_off import BackOff, OwedCompensation
 from takeback.contract.plugin.declared_steps import DeclaredUndo, RecoverableOptions
 
 Stored = str
@@ -51,7 +52,14 @@ class StepRecord:
     """A person has approved it, or its `approve` function has said that nobody needs to."""
 
     undo: DeclaredUndo | None = None
+    back_off: BackOff | None = None
     declared_irreversible: bool = False
+    declared_journaled: bool = False
+    undeclared: bool = False
+    """Nothing says what it does, so it never counts as reverted. Never set in a run that release 0.3 began.
+
+    That also holds for a step that is `declared_journaled`, but runs where nothing is journaled.
+    """
     effects: StepEffects | None = None
     task_queue: str | None = None
     local: bool = False
@@ -81,6 +89,9 @@ class StepRecord:
     partly_undone: bool = False
     compensated: bool = False
     """Its own compensation has run, but some of its journaled effects may still stand."""
+    owed: OwedCompensation | None = None
+    unanswered: int = 0
+    """How often a revert of its effects has found a service down. Each such revert uses up a number of `moves`."""
     released_by: str | None = None
     """The step with which the code itself compensated it."""
     may_land: bool = False
@@ -99,6 +110,15 @@ class StepRecord:
     def error_seen(self) -> bool:
         """Whether the code has dealt with its failure, so that a call like it is a new one."""
         return self.seen and self.error is not None and self.child_id is None
+
+    @property
+    def is_journaled(self) -> bool:
+        return self.declared_journaled and not self.undeclared
+
+    @property
+    def only_undeclared_part_stands(self) -> bool:
+        """Whether all that it journaled has been taken back, and nothing is known of the rest."""
+        return self.undeclared and self.partly_undone and not (self.effects and self.effects.kinds)
 
     @property
     def in_doubt(self) -> bool:

@@ -3,14 +3,15 @@
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.journal import EffectRef
-from takeback.contract.model.reports import Affected, Ended
+from takeback.contract.model.reports import Affected, EffectPart, Ended, RevertReport
 from takeback.contract.model.state import RunState
 from takeback.contract.plugin import step_matching
 from takeback.contract.plugin.carryover import Carryover
+from takeback.contract.plugin.declared_steps import DeclaredStep
 from takeback.contract.plugin.step_log import StepLog, StepRecord
 from takeback.contract.rules import outbox, workflow_reports
 from takeback.contract.rules.agent import reports
-from takeback.contract.text import clean
+from takeback.contract.text import LABEL_LIMIT, clean
 
 _MOST_NAMED = 20
 
@@ -22,8 +23,11 @@ def effect_of(record: StepRecord) -> EffectRef | None:
         return EffectRef(ref=record.id, summary=f"rolls back with run {record.child_id}")
     declared = f"undo: {record.undo.activity}" if record.undo else "irreversible"
     effects = record.effects
+    if effects is None and record.is_journaled:
+        return EffectRef(ref=record.id, summary="no recorded effects")
     if effects is None:
-        return EffectRef(ref=record.id, summary=declared)
+        why = _what_to_declare(record) if record.undeclared else None
+        return EffectRef(ref=record.id, summary=declared, irreversible=why)
     stands_alone = not (record.undo or record.declared_irreversible)
     return EffectRef(
         ref=names.STEP_REF + record.key,
@@ -32,18 +36,59 @@ def effect_of(record: StepRecord) -> EffectRef | None:
         due=effects.due,
         kinds=effects.kinds,
         compensation=record.undo.activity if record.undo else None,
+        undeclared=_what_to_declare(record, has_journaled=True) if record.undeclared else None,
     )
+
+
+def _what_to_declare(record: StepRecord, has_journaled: bool = False) -> str:
+    name = clean(record.tool, LABEL_LIMIT)
+    if record.declared_journaled:
+        where = "ran as a local activity, in a child workflow or on an MCP server, where nothing is journaled"
+        return f"{name} is declared with takeback.journaled, but {where}. Give it a compensation."
+    if record.child_id and record.declared_on == "workflow":
+        return f"{name} is not declared. Make it @recoverable, or declare it with @reversible(undo=COMPENSATION)."
+    if record.declared_on == "name":
+        return f"{name} is not declared. Give it a compensation in RecoveryPlugin(tools=…)."
+    return (
+        f"{name} is not declared{', so it may have done more than it journaled' * has_journaled}. Declare it with "
+        "@reversible(undo=COMPENSATION), or with undo=takeback.journaled if all it does goes through tracked clients."
+    )
+
+
+def undeclared_report(effect: EffectRef, for_good: bool = True) -> RevertReport:
+    """The result of a revert that has taken back all that an undeclared step journaled."""
+    problem = f"{effect.undeclared} What it journaled is taken back, and only force runs it again."
+    left = effect.model_copy(update={"irreversible": problem, "due": None}) if for_good else None
+    return RevertReport(failed=EffectPart(effect=left, for_good=for_good), problem=problem)
+
+
+def note_on_revert(record: StepRecord) -> str | None:
+    if record.is_journaled and record.effects is None:
+        return "It is declared with takeback.journaled and journaled nothing, so there was nothing to take back."
+    if record.effects and not (record.undo or record.is_journaled):  # Only in a run that release 0.3 began.
+        return "Its recorded effects were reverted. What else the step did was not watched."
+    return None
 
 
 def affected(record: StepRecord) -> Affected:
-    """Report a step's journaled effects. With no declaration, a step is what it has journaled."""
+    """Report a step's journaled effects. One that is not declared is more than those, so it is never of their kind."""
     effect = effect_of(record)
     assert effect and effect.kinds is not None
-    is_one_kind = len(effect.kinds) == 1 and not (record.undo or record.declared_irreversible)
-    reversible = bool(record.undo or effect.kinds) and not (record.declared_irreversible or effect.irreversible)
+    is_one_kind = len(effect.kinds) == 1 and not (record.undo or record.declared_irreversible or record.undeclared)
+    has_way_back = record.undo or record.is_journaled or effect.kinds
+    reversible = bool(has_way_back) and not (record.declared_irreversible or effect.irreversible)
     return Affected(
         id=record.id, effect=effect, reversible=reversible, kind=effect.kinds[0] if is_one_kind else "activity"
     )
+
+
+def declare(record: StepRecord, tool: DeclaredStep, kind: str, revision: int) -> None:
+    """Give a new record what its declaration says of a revert. It must already say how the step runs."""
+    record.back_off = tool.back_off
+    record.declared_journaled = tool.is_journaled
+    can_journal = kind == "activity" and not record.local and record.declared_on != "name"
+    is_declared = can_journal if tool.is_journaled else tool.effect != "undeclared" or kind == "signal"
+    record.undeclared = not is_declared and (revision > 1 or tool.is_journaled)
 
 
 def host_status(state: RunState, step_log: StepLog) -> Json:
@@ -58,6 +103,7 @@ def host_status(state: RunState, step_log: StepLog) -> Json:
         "startsAgain": bool(step_log.false_ground) and not state.over,
         "runsAgain": _runs_again(state, step_log),
         "forceableSteps": [action.id for action in stuck if _force_helps(step_log.records.get(action.id))],
+        "owed": [{"actionId": a.id, "label": a.label, "problem": a.problem} for a in state.journal.owed[:_MOST_NAMED]],
         "undeclared": step_log.undeclared,
         "unprotected": step_log.unprotected,
     }
@@ -75,7 +121,7 @@ def _force_helps(record: StepRecord | None) -> bool:
 
     Force does not get past a compensation that raises. It counts only for what comes after that.
     """
-    if record is None:
+    if record is None or record.owed:
         return False
     has_effects_left = bool(record.effects) and (record.compensated or not record.undo)
     is_only_in_doubt = record.may_land and not record.running and bool(record.undone or record.released_by)

@@ -9,6 +9,7 @@ from takeback.contract.model.reports import Answer, OrderFailed, Precheck
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ActiveRequest, ParsedRequest, RunState
 from takeback.contract.rules.agent import relaunch, reports
+from takeback.contract.rules.revert import owed
 
 
 def check_cancel(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
@@ -82,6 +83,7 @@ def _close(run: RunState, work: ActiveRequest, at: str) -> None:
         run.notice("The run was closed while its machine was away. The agent may work on until that machine is back.")
     if run.is_away and run.outbox:
         run.notice("The run was closed while its machine was away, so what it held back is not delivered.")
+    owed.end_at_close(run)
     run.progress(at, "system", "close", {"phase": "confirmed", "note": note}, work.event_id)
     run.closed = True
 

@@ -37,11 +37,12 @@ def check_retry(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Ref
         override = "Force it, with a reason, or take over."
         if run.failure.retry != "safe":
             reason = f"A retry is unsafe: running it again could repeat a side effect. {override}"
-            return Refusal(code="unsafe", reason=reason)
+            # Force overrides the host's objection too, so nobody must be told to force without having seen that.
+            return precheck.objection or Refusal(code="unsafe", reason=reason)
         # A conversation that its provider rejects uses up every retry, so a fresh one gets a try of its own.
         if run.attempts >= run.setup.recovery.max_retries + parsed.request.fresh:
             reason = f"No retries are left: the limit is {run.setup.recovery.max_retries}. {override}"
-            return Refusal(code="retries_exhausted", reason=reason)
+            return precheck.objection or Refusal(code="retries_exhausted", reason=reason)
     return precheck.blocker
 
 

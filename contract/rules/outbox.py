@@ -14,6 +14,7 @@ def next_due(run: RunState) -> tuple[datetime, str] | None:
     """The held effect that may leave first, and when.
 
     Nothing leaves while a person is reverting or has taken over. Closing ends the right to undo, and so the wait.
+    A step that is owed its compensation keeps what it holds, which that is about to withdraw.
     """
     if not run.outbox or run.work or run.is_away:
         return None
@@ -21,7 +22,8 @@ def next_due(run: RunState) -> tuple[datetime, str] | None:
         return None if run.agent_live else (_AT_ONCE, next(iter(run.outbox)))
     if run.follow_up or run.state == "taken-over":
         return None
-    return min((datetime.fromisoformat(due), id) for id, due in run.outbox.items())
+    held = sorted((datetime.fromisoformat(due), id) for id, due in run.outbox.items())
+    return next((each for each in held if not ((action := run.journal.find(each[1])) and action.owed)), None)
 
 
 def postpone(run: RunState, at: str) -> None:

@@ -9,9 +9,11 @@ from takeback.contract.model.reports import (
     Cleared,
     EndedLate,
     Interrupted,
+    Overruled,
     Released,
     Restarted,
     Reused,
+    Settled,
     Superseded,
     Withdrawn,
     WorkflowEnded,
@@ -21,6 +23,7 @@ from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ParsedRequest, RevertScope, RunState
 from takeback.contract.rules import approvals, transitions
 from takeback.contract.rules.agent import reports
+from takeback.contract.rules.revert import owed
 
 CANCELLED_BY_TEMPORAL = "Cancelled through Temporal."
 
@@ -71,6 +74,10 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
             action.acknowledged = False
             action.problem = "It ended after its compensation, so its effect may be in place."
             run.progress(at, "agent", "late", {"actionId": action.id})
+        case Settled():
+            owed.settle(run, entry, at)
+        case Overruled():
+            run.journal.get(entry.id).acknowledged = True
         case Interrupted():
             _clear(run, "a cancel", at)
             run.emit(at, "human", names.CANCELLED, {"reason": CANCELLED_BY_TEMPORAL})

@@ -50,6 +50,8 @@ class StuckAction(Model):
     paths: list[StuckPath] = Field(default_factory=list)
     irreversible: bool = False
     """The same request can never take it."""
+    owed: bool = False
+    """Its compensation is still being tried, and the run says by itself how that ends."""
     force_helps: bool = False
     """A forced request can take it, as where later changes to its files are in the way."""
     needs_force: bool = False

@@ -149,11 +149,14 @@ class InterventionOperation:
 
         return await self._send("hand_back", fields, self._outcome_printer(words), tick)
 
-    async def resume(self, if_question: str | None) -> int:
-        said = self._outcome_printer(lambda _, status: f"The {agent_word(status)} goes on, in the background.")
-        return await self._send(
-            "resume", {"ifQuestion": if_question}, said, None if if_question else self._name_question
-        )
+    async def resume(self, if_question: str | None, force: bool = False) -> int:
+        def words(_: Json, status: Json) -> str:
+            when = " once nothing is owed" if status.get("owed") and status["agent"]["status"] == "held" else ""
+            return f"The {agent_word(status)} goes on{when}, in the background."
+
+        fields = {"ifQuestion": if_question, "force": force or None}
+        prepare = None if if_question else self._name_question
+        return await self._send("resume", fields, self._outcome_printer(words), prepare)
 
     async def _name_question(self, operator: LocalOperator, run_id: str) -> Json:
         status = await operator.status(run_id)

@@ -123,6 +123,8 @@ def _show_stuck(screen: Screen, stuck: StuckAction, verb: str, in_workflow: bool
     if stuck.needs_force:  # Why is said once, for all of them.
         screen.line(("Left ", "bold red"), name)
         screen.line("    ", stuck.summary or "")
+    elif stuck.owed:
+        screen.line(("Owed ", "bold yellow"), f"{name}: {stuck.problem}")
     else:
         screen.line((verb, "bold red"), f"{name}: {stuck.problem}")
 
@@ -134,6 +136,8 @@ def _show_what_helps(screen: Screen, result: RevertResult, flag: str) -> None:
     if failed_count := result.failed_count - (len(result.stays) - len(failed)):
         screen.line(f"{count(failed_count, 'action')} could not be {verb}, in whole or in part.{listed}")
     advice = ["The same command tries again."] * (not all(stuck.irreversible for stuck in failed))
+    if any(stuck.owed for stuck in failed):
+        advice = ["`takeback status` shows how what is owed ends. The same command tries again at once."]
     if any(stuck.force_helps for stuck in failed):
         advice.append("Where later changes are in the way, --force replaces them.")
     if advice:

@@ -13,7 +13,7 @@ from takeback.control.output.screen import Screen, Segment
 from takeback.control.output.waits import agent_in_words, taken_over_by, wait_in_words
 
 _LONGEST_FOLDER = 80
-_STYLES = {"stuck": "bold red", "reverted": "cyan"}
+_STYLES = {"stuck": "bold red", "owed": "bold yellow", "reverted": "cyan"}
 _SUGGESTIONS = {
     "approve": "let the step run",
     "reject": "do not let it run",
@@ -71,6 +71,7 @@ def show_action(screen: Screen, action: Json, says_whose: bool = False) -> None:
         word = "done"
     if kept := approvals.STATUS_WORDS.get(action.get("approval", {}).get("status")):
         word, outcome = kept, ""
+    word = "owed" if word == "stuck" and action.get("owed") else word
     status = (f"{word:<9}", _STYLES.get(word, ""))
     whose = conversation_tag(action.get("conversations", [])) if says_whose else ""
     screen.line("  ", (f"{action['id']:<6}", "bold"), " ", status, " ", action["label"], (outcome + whose, "dim"))
@@ -131,6 +132,8 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
             row("", "  ", *line)
     if status["openItems"] and not status["closed"]:
         row("Open items", ", ".join(item + " (handled)" * (item in status["handled"]) for item in status["openItems"]))
+    for owed in status.get("owed", ()):
+        row("Owed", (f"{owed['actionId']} {owed['label']}", "yellow"))
     if status["undoUntil"]:
         row("Undo until", local_time(status["undoUntil"]))
     if status["refusals"]:

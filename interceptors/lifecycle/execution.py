@@ -216,7 +216,7 @@ class Execution:
     def _pass_on_cancel(self, host: LiveHost, main: "asyncio.Task[Any]") -> bool:
         """Pass the workflow's cancel on to the code. False if it must not run again, even to clean up."""
         step_log = host.step_log
-        is_out_of_date = step_log.false_ground or host.main_waits
+        is_out_of_date = step_log.false_ground or host.main_waits or host.must_stay_held
         may_clean_up = not (is_out_of_date or host.cancelling or self._outcome) and host.state.agent_live
         if not host.cancelling:
             host.cancelling = True
@@ -253,6 +253,8 @@ class Execution:
             )
             await recovery.wait(lambda: host.nothing_pending)
             host.step_log.unfinished = bool(failure and compensates) and is_unfinished(host.carryover)
+            if error and compensates:
+                error = failures.after_compensations(error, state.journal.actions, host.step_log)
         may_change = any(record.timed_out and record.dispatched for record in host.step_log.records.values())
         needs_keeper = state.journal.anything_in_effect or may_change or state.state == "taken-over"
         if needs_keeper and not state.closed:

@@ -150,7 +150,7 @@ class Handlers:
         if execution.host:
             self._settle_retry(message)
         if error and message.update_id and current.acted:
-            await self._roll_back_update(message, error)
+            error = await self._roll_back_update(message, error)
         message.finished = True
         del self._contexts[message.number]
         if error is None:
@@ -191,8 +191,8 @@ class Handlers:
         if state.state == "retrying" and not failed.running:
             self._host.send_report(Succeeded(step=failed.id))
 
-    async def _roll_back_update(self, message: HandlerMessage, error: BaseException) -> None:
-        """Roll back the steps of an update whose handler has failed."""
+    async def _roll_back_update(self, message: HandlerMessage, error: BaseException) -> BaseException:
+        """Roll back the steps of an update whose handler has failed, and return the error for its caller."""
         host = self._host
         await host.settle(lambda step: step.context.owner == message.number, at_once=is_child)
         ids = [record.id for record in self._step_log.in_trace(message.number) if record.dispatched]
@@ -207,6 +207,7 @@ class Handlers:
                 if reply.code not in ("in_progress", "taken_over"):
                     break
         await until(lambda: not host.needs_reconcile or host.ending)
+        return failures.after_compensations(error, map(host.state.journal.get, ids), self._step_log)
 
     async def reconcile(self) -> None:
         """After each revert, find the undone steps that the code takes for done.
@@ -231,7 +232,8 @@ class Handlers:
                 for owner in running:
                     step_matching.rewind_handler(step_log, owner)
                     self.withdraw_undone_failures()
-                step_log.paused = bool(running or host.steps or host.state.failure) or not step_log.messages
+                is_open = running or host.steps or host.state.failure or host.must_stay_held
+                step_log.paused = bool(is_open) or not step_log.messages
             else:
                 step_log.false_ground += [record.id for record in taken_for_done]
             host.needs_reconcile = bool(host.undone)

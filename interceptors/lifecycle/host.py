@@ -13,6 +13,8 @@ from takeback.contract.model.reports import (
     AgentStatusChanged,
     Held,
     Noticed,
+    Overruled,
+    Settled,
     Succeeded,
 )
 from takeback.contract.model.state import ParsedRequest
@@ -54,6 +56,8 @@ class LiveHost(GatedHost[Step]):
         self.result_type: object = None
         self.finished_with: ParsedRequest | None = None
         """The hand-back with which a person has finished the whole workflow."""
+        self._goes_on_later = False
+        """A person has let the code go on, and it waits until it is known which steps stand."""
         self.children = ChildRuns(self._holds_children)
         super().__init__(carryover, inbox, visibility, declared_steps)
 
@@ -66,6 +70,17 @@ class LiveHost(GatedHost[Step]):
             self.undone.append(record)
             self.step_log.note(record)
         super().mark_undone(record)
+
+    @property
+    def must_stay_held(self) -> bool:
+        """Whether a person's revert has left a step of which the code can take neither that it stands nor is gone."""
+        return self.owed.hold_code or any(record.undeclared for record in self._partly_undone())
+
+    def settle_owed(self, settled: Settled) -> None:
+        self.needs_reconcile = self.needs_reconcile or bool(self.undone)
+        if settled.problem and settled.ends_retry:  # They let it go on in the belief that the step would be undone.
+            self._goes_on_later = False
+        super().settle_owed(settled)
 
     def in_flight(self, chosen: Callable[[Step], bool] = _any) -> list[Step]:
         return [step for step in self.steps if step.inner and chosen(step)]
@@ -97,6 +112,7 @@ class LiveHost(GatedHost[Step]):
         self.needs_reconcile = True
         if work.scope is None:
             self.step_log.paused = True
+            self._goes_on_later = False
             to_revert = self.in_flight(lambda step: step.record.id in work.queue)
             for step in to_revert:
                 if isinstance(step, ChildStep):
@@ -159,18 +175,41 @@ class LiveHost(GatedHost[Step]):
         return Held(agent="running")
 
     def _unpause(self) -> None:
-        self.step_log.paused = False
+        work = self.state.work
+        is_forced = work is not None and work.request.force and self.step_log.paused
+        again = [record for record in self._partly_undone() if is_forced and record.only_undeclared_part_stands]
+        for record in again:
+            self.mark_undone(record)
+            self.needs_reconcile = True
+            self.send_report(Overruled(id=record.id))
+        self.step_log.paused = self._goes_on_later = bool(again) or self.owed.hold_code
         if self.state.agent in ("stopped", "starting") and not self.state.over:
             self.send_report(AgentStatusChanged(status="running"))
+
+    async def _go_on_later(self) -> None:
+        step_log = self.step_log
+
+        def is_due() -> bool:
+            return (
+                self._goes_on_later and self.is_between_requests and not (self.needs_reconcile or self.owed.hold_code)
+            )
+
+        while True:
+            await until(is_due)
+            step_log.paused = self._goes_on_later = False
+            if self.state.state == "retrying" and (step_log.false_ground or step_log.script):
+                step_log.retracing = True
 
     def objection(self, parsed: ParsedRequest) -> Refusal | None:
         failure = self.state.failure
         is_unforced_resume = parsed.command in ("resume", "retry") and not parsed.request.force
         if is_unforced_resume and (partly_undone := self._partly_undone()):
+            again = some(record.id for record in partly_undone if record.only_undeclared_part_stands)
+            repeats = f", which runs {again} again and repeats whatever that did unrecorded" if again else ""
             reason = (
-                f"{some(partly_undone)} was undone only in part, "
+                f"{some(record.id for record in partly_undone)} was undone only in part, "
                 "and the workflow would go on as though all of it stood. "
-                f"Take over, put it right and hand back{', or force the retry' * (parsed.command == 'retry')}."
+                f"Take over, put it right and hand back, or force the {parsed.command}{repeats}."
             )
             return Refusal(code="unsafe", reason=reason)
         gives_result = parsed.command == "hand_back" and not parsed.request.raise_
@@ -195,12 +234,12 @@ class LiveHost(GatedHost[Step]):
         hint = hand_back_result.type_for_step(self.held.get(record.id), record) if record else self.result_type
         return {"resultSchema": hand_back_result.schema_of(hint)}
 
-    def _partly_undone(self) -> list[str]:
-        records = self.step_log.records
-        return [a.id for a in self.state.journal.actions if a.open and a.id in records and records[a.id].partly_undone]
+    def _partly_undone(self) -> list[StepRecord]:
+        found = (self.step_log.records.get(a.id) for a in self.state.journal.actions if a.open and not a.owed)
+        return [record for record in found if record and record.partly_undone]
 
     def background_tasks(self) -> list[BackgroundTask]:
-        return [*super().background_tasks(), self._report_agent_status, self.children.follow]
+        return [*super().background_tasks(), self._report_agent_status, self.children.follow, self._go_on_later]
 
     def _agent_status(self) -> AgentStatus:
         state = self.state

@@ -41,13 +41,15 @@ def bounded_retry_policy(policy: RetryPolicy | None, safe: bool, raises: Sequenc
     return replace(policy, maximum_attempts=attempts, non_retryable_error_types=final)
 
 
-def step_headers(input: Input, record: StepRecord, compensates: bool) -> dict[str, Any]:
+def step_headers(input: Input, record: StepRecord, compensates: bool, attempt: int = 1) -> dict[str, Any]:
     """Add the step's id and key to the headers of its activity, or of its compensation."""
     step = {"id": record.id, "key": record.key, "launch": record.launches}
     if record.cleared or (record.dispatched and record.launches > 1):  # A person has asked for it again.
         step["cleared"] = True
     if compensates:
         step["undoes"] = f"{record.declared_on}:{record.tool}"
+    if attempt > 1:
+        step["undoAttempt"] = attempt
     return {**input.headers, names.STEP_HEADER: header(step)}
 
 
@@ -89,7 +91,7 @@ class ActivityStep(Step):
         self._released = manual_compensation.target(
             self.host.step_log, self.context.owner, self.input.activity, self.input.args
         )
-        return not (self._released and self._released.running)
+        return not (self._released and (self._released.running or self._released.id in self.host.owed))
 
     def _journal(self, replacing: StepRecord | None) -> None:
         if self._released:
@@ -102,7 +104,8 @@ class ActivityStep(Step):
         once = bounded_retry_policy(input.retry_policy, self.tool.safe).maximum_attempts == 1
         must_not_repeat = once and not self.tool.safe and self.host.declared_steps.polls
         record.task_queue = input.task_queue if isinstance(input, StartActivityInput) else None
-        record.local = isinstance(input, StartLocalActivityInput) and not must_not_repeat
+        must_journal = self.tool.is_journaled and self.host.declared_steps.polls  # A local activity journals nothing.
+        record.local = isinstance(input, StartLocalActivityInput) and not (must_not_repeat or must_journal)
         timeout = input.start_to_close_timeout or input.schedule_to_close_timeout
         record.timeout = timeout.total_seconds() if timeout else 0
 
@@ -193,7 +196,7 @@ class ActivityStep(Step):
         limits = (self.input.start_to_close_timeout, getattr(self.input, "heartbeat_timeout", None))
         taken = workflow.time() - self._launched_at
         had_time = any(limit and taken >= limit.total_seconds() for limit in limits)
-        if self.record.undo and self._attempts > 1 and had_time:
+        if (self.record.undo or self.record.is_journaled) and self._attempts > 1 and had_time:
             self.record.timed_out = True
 
     def succeeded(self) -> None:

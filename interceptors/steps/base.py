@@ -13,7 +13,7 @@ from takeback.contract.model.reports import Began, Ended, Restarted, Reused
 from takeback.contract.plugin import step_matching
 from takeback.contract.plugin.declared_steps import READ_ONLY, UNDECLARED
 from takeback.contract.plugin.step_log import StepRecord, Stored, TraceEntry, step_names
-from takeback.contract.plugin.step_views import effect_of
+from takeback.contract.plugin.step_views import declare, effect_of
 from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import Framework, StepCall
 from takeback.interceptors.steps import approval, failures
@@ -277,6 +277,7 @@ class Step(ABC):
         record.undo = tool.undo
         record.declared_irreversible = tool.effect == "irreversible"
         self.describe(record)
+        declare(record, tool, self.kind, step_log.rules.revision)
         if replacing:
             record.replaces = replacing.id
             replacing.redone = True
@@ -287,7 +288,7 @@ class Step(ABC):
                 ]
         host.before_action(record, declared=tool.effect != "undeclared")
         host.trace(TraceEntry("call", id, record.owner))
-        reversible = record.undo is not None or record.child_is_run
+        reversible = record.undo is not None or record.child_is_run or record.is_journaled
         host.send_report(
             Began(
                 id=id,
@@ -316,7 +317,7 @@ class Step(ABC):
         record.running = True
         record.launches += 1
         record.error = None
-        record.compensated = False
+        record.compensated = record.partly_undone = False
         self._interrupted = self._cancel_sent = False
         self.host.steps[self] = None
         try:

@@ -1,7 +1,7 @@
 """Classifies and describes the error of a step or a workflow."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from temporalio import workflow
 from temporalio.exceptions import (
@@ -12,10 +12,14 @@ from temporalio.exceptions import (
     FailureError,
     TimeoutError,
     TimeoutType,
+    is_cancelled_exception,
 )
 
+from takeback.contract.model.journal import Action
+from takeback.contract.plugin.step_log import StepLog
 from takeback.contract.secrets.names import secrets_in
 from takeback.contract.text import LABEL_LIMIT, MESSAGE_LIMIT, clean, redact
+from takeback.workflows.compensation_failed import CompensationFailed
 
 
 def _layers(error: BaseException) -> Iterator[BaseException]:
@@ -34,6 +38,7 @@ def is_named(error: BaseException, names: Collection[str]) -> bool:
     """Whether the error, or a cause that Temporal has wrapped, is of one of these types."""
     for layer in _layers(error):
         own = [layer.type] if isinstance(layer, ApplicationError) and layer.type else []
+        own += [CompensationFailed.__name__] * isinstance(layer, CompensationFailed)
         if any(name in names for name in (*own, *(base.__name__ for base in type(layer).__mro__))):
             return True
     return False
@@ -55,6 +60,20 @@ def message_of(error: BaseException) -> str:
     if isinstance(cause, FailureError):
         kind = cause.type if isinstance(cause, ApplicationError) else None
     return f"{kind}: {text}" if kind and text else kind or text or type(cause).__name__
+
+
+def after_compensations(error: BaseException, meant: Iterable[Action], step_log: StepLog) -> BaseException:
+    """The error for a caller once these actions should have been compensated. A cancel stays a cancel."""
+
+    def has_failed(action: Action) -> bool:
+        record = step_log.records.get(action.id)
+        if record is None or action.owed:
+            return action.owed
+        # What keeps a child run is not known here, and may be only an irreversible step.
+        return action.open and action.reversible and not (record.undone or record.undeclared or record.child_is_run)
+
+    left = [] if step_log.rules.revision == 1 or is_cancelled_exception(error) else list(filter(has_failed, meant))
+    return CompensationFailed(error, message_of(error), left) if left else error
 
 
 def timed_out(error: BaseException) -> bool:

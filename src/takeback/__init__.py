@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from takeback import effects
     from takeback.contract.errors import TakebackError
-    from takeback.contract.plugin.declarations import Call, irreversible, on_revert, read_only, recoverable, reversible
+    from takeback.contract.plugin.declarations import (
+        Call,
+        irreversible,
+        journaled,
+        on_revert,
+        read_only,
+        recoverable,
+        reversible,
+    )
     from takeback.control.client.operator import Operator
     from takeback.effects.base.context import Site
     from takeback.effects.base.effect import Effect, Stuck
@@ -14,10 +22,12 @@ if TYPE_CHECKING:
     from takeback.interceptors.code_context import checkpoint
     from takeback.interceptors.steps.rejection import Rejected
     from takeback.worker.plugin.plugin import RecoveryPlugin
+    from takeback.workflows.compensation_failed import CompensationFailed
 
 __version__ = "0.4.0"
 __all__ = [
     "Call",
+    "CompensationFailed",
     "Effect",
     "Operator",
     "RecoveryPlugin",
@@ -29,6 +39,7 @@ __all__ = [
     "current_key",
     "effects",
     "irreversible",
+    "journaled",
     "on_revert",
     "read_only",
     "record",
@@ -38,6 +49,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "CompensationFailed": "workflows.compensation_failed",
     "Effect": "effects.base.effect",
     "Site": "effects.base.context",
     "Stuck": "effects.base.effect",

@@ -17,7 +17,7 @@ async def test_what_is_stuck_in_a_grandchild_is_stuck_in_the_parent(plugin_worke
     await child.result()
     assert (await child.do("rollback"))["failed"] == ["a1"]
     kid, plain = (await child.status())["actions"]
-    assert ("cannot release b" in kid["problem"], plain["problem"]) == (True, "It is irreversible.")
+    assert "cannot release b" in kid["problem"] and "Plain is not declared. Make it @recoverable" in plain["problem"]
     plugin_worker.world.fail("release b", 0)
     assert ((await child.do("rollback"))["reverted"], plugin_worker.world.booked) == (["a1"], ["c"])
 

@@ -7,7 +7,7 @@ from temporalio.exceptions import CancelledError
 
 from support.harness.plugin_worker import eventually
 from support.workflows.trips import Booking, World
-from takeback import Call
+from takeback import Call, CompensationFailed
 
 
 def releases(world):
@@ -113,12 +113,14 @@ async def test_an_earlier_attempt_that_lands_after_the_compensation_is_removed_t
     assert (world.bookings, world.booked) == (2, [])
 
 
-async def test_a_compensation_that_keeps_failing_is_stuck_across_a_restart_and_only_it_is_owed(unstarted_worker):
+async def test_a_compensation_that_is_given_up_is_stuck_across_a_restart_and_only_it_is_tried_again(unstarted_worker):
     plugin_worker = unstarted_worker
     plugin_worker.world.fail("release b")
     async with plugin_worker.worker():
         run = await plugin_worker.start("Saga", "book a", "book b", "book c", "fail no luck")
-        assert (await run.failure()).message == "no luck"
+        failure = await run.failure()
+    assert isinstance(failure, CompensationFailed) and failure.cause.message == "no luck"
+    assert [(step["actionId"], step["owed"]) for step in failure.details[0]] == [("a2", False)]
     assert releases(plugin_worker.world) == ["release c", "release b", "release b", "release a"]
     plugin_worker.world.fail("release b", 0)
     async with plugin_worker.worker():

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from temporalio.converter import PayloadConverter
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.plugin import declarations
-from takeback.contract.plugin.declarations import Approve, StepDeclaration
+from takeback.contract.plugin.declarations import Approve, StepDeclaration, journaled
 from takeback.contract.plugin.declared_steps import DeclaredStep, DeclaredSteps, RecoverableOptions
 from takeback.interceptors.frameworks import FRAMEWORKS
 from takeback.worker.plugin.declaration_checks import (
@@ -104,6 +105,9 @@ class Registration:
             if run or step:
                 raise bad_declaration(workflow_class, "it must be a @workflow.defn with a name, not a dynamic one")
             return
+        if step and step.undo is journaled:
+            why = "takeback.journaled is for activities and tools. Make it @recoverable, and declare its own steps"
+            raise bad_declaration(workflow_class, why)
         method = run_method(workflow_class)
         self._register(f"workflow:{name}", method, step, own, blame=workflow_class)
         if run and step is None:
@@ -136,7 +140,7 @@ class Registration:
 
 def _comparable(declared: StepDeclaration) -> tuple[StepDeclaration, object]:
     approve = getattr(declared.approve, "__code__", None) or repr(declared.approve)
-    return replace(declared, undo=activity_name(declared.undo), approve=False), approve
+    return replace(declared, undo=activity_name(declared.undo) or declared.undo is journaled, approve=False), approve
 
 
 def _bound(blame: object, undo: Function, step: Any) -> Function:
@@ -157,6 +161,15 @@ class _Unbound:
         self.error = bad_declaration(
             blame, f"its compensation {undo.__qualname__} is a method of another object. Add it to activities="
         )
+
+
+def check_journaled(registration: Registration, activities: Sequence[Function], executor: object) -> None:
+    """Raise if an activity that is declared with `takeback.journaled` would run where nothing is journaled."""
+    for function in activities if executor and not isinstance(executor, ThreadPoolExecutor) else ():
+        step = registration.declared_steps.tool("activity", activity_name(function) or "")
+        if step.is_journaled and not inspect.iscoroutinefunction(function):
+            why = "it would run in a process pool, where nothing is journaled. Use threads, or give it a compensation"
+            raise bad_declaration(function, why)
 
 
 def missing_compensations(registration: Registration, activities: Sequence[Function]) -> list[Function]:

@@ -16,6 +16,7 @@ from takeback.contract.plugin import declarations
 from takeback.contract.plugin.declarations import Call, RunDeclaration, StepDeclaration
 from takeback.contract.plugin.declared_steps import REVISION, WHOLE_CALL, DeclaredStep, DeclaredUndo, RecoverableOptions
 from takeback.contract.policy.values import duration
+from takeback.worker.plugin.undo_retry import back_off_of
 from takeback.workflows.sdk.internals import activity_name
 from takeback.workflows.sdk.payloads import serialize
 
@@ -31,11 +32,18 @@ def tool_of(
     if declared.retry not in ("safe", "unsafe"):
         raise bad_declaration(blame, f'retry must be "safe" or "unsafe", not {declared.retry!r}')
     _check_label(blame, declared.label, known)
-    undo = _undo(blame, declared, known) if declared.effect == "reversible" else None
+    try:
+        back_off = back_off_of(declared)
+    except ValueError as error:
+        raise bad_declaration(blame, str(error)) from None
+    has_compensation = declared.effect == "reversible" and declared.undo is not declarations.journaled
+    undo = _undo(blame, declared, known) if has_compensation else None
     if lost := [name for name in (undo.takes if undo else ()) if name in found and name not in defaults]:
         raise bad_declaration(blame, f"its compensation takes {lost[0]}, whose default the data converter cannot write")
     approve = _approve(blame, declared.approve)
-    return DeclaredStep(declared.effect, declared.retry == "safe", declared.label, params, defaults, undo, approve)
+    return DeclaredStep(
+        declared.effect, declared.retry == "safe", declared.label, params, defaults, undo, approve, back_off
+    )
 
 
 def _approve(blame: object, approve: Any) -> Literal["always", "by_function"] | None:
@@ -104,8 +112,6 @@ def _undo(blame: object, declared: StepDeclaration, params: Sequence[str] | None
         raise bad_declaration(
             blame, f"its compensation {shown} is not an activity. Give undo= a function with @activity.defn"
         )
-    if type(declared.undo_attempts) is not int or declared.undo_attempts < 1:
-        raise bad_declaration(blame, "undo_attempts must be a whole number, at least 1")
     hints = hints_of(function)
     takes = []
     for parameter in _signature(function):
@@ -121,7 +127,7 @@ def _undo(blame: object, declared: StepDeclaration, params: Sequence[str] | None
             why = "It must take a takeback.Call, or arguments named as the step's are, or `result`"
             raise bad_declaration(blame, f"its compensation {shown} takes {parameter.name!r}. {why}")
     return DeclaredUndo(
-        name, tuple(takes), declared.undo_attempts, _seconds(blame, "undo_timeout", declared.undo_timeout)
+        name, tuple(takes), declared.undo_attempts or 5, _seconds(blame, "undo_timeout", declared.undo_timeout)
     )
 
 

@@ -43,7 +43,7 @@ from takeback.worker.connection.unsigned_tasks import screen_tasks
 from takeback.worker.isolation.server_key import ServerKey
 from takeback.worker.patches.early_queries import EarlyQueryGuard
 from takeback.worker.plugin.approval_rules import ApprovalGuard, ApprovalRules
-from takeback.worker.plugin.collect_declarations import Registration, missing_compensations
+from takeback.worker.plugin.collect_declarations import Registration, check_journaled, missing_compensations
 from takeback.worker.plugin.effect_interceptor import EffectsInterceptor
 from takeback.worker.plugin.monitor import PluginMonitor
 from takeback.worker.plugin.sandbox import with_takeback
@@ -113,6 +113,7 @@ class RecoveryPlugin(SimplePlugin):
             workflows, activities, plugins, self._tools, client.data_converter.payload_converter
         )
         registration.declared_steps.channels = self._notifier.channels
+        check_journaled(registration, activities, config.get("activity_executor"))
         activities += missing_compensations(registration, activities)
         approval_rules = ApprovalRules(registration, client.data_converter.payload_converter)
         tracing = PluginTracing() if workflows else None

@@ -14,7 +14,6 @@ from takeback.contract.model.reports import Delivered
 from takeback.contract.plugin.step_log import StepEffects, StepLog, StepRecord
 from takeback.workflows.hosts.compensation import NO_WORKER_AFTER
 
-NOT_WATCHED = "Its recorded effects were reverted. What else the step did was not watched."
 _READER = TypeAdapter(StepEffects)
 _RETRY_POLICY = RetryPolicy(timedelta(milliseconds=200), maximum_interval=timedelta(seconds=5), maximum_attempts=12)
 _FORGET_TIMEOUT = timedelta(minutes=1)

@@ -8,16 +8,24 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action, Archive, EffectRef
 from takeback.contract.model.orders import Hold, Resume, RetryStep, Revert
-from takeback.contract.model.reports import Delivered, EffectPart, EndedLate, Held, RevertReport
+from takeback.contract.model.reports import Delivered, EffectPart, EndedLate, Held, RevertReport, Settled
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ParsedRequest, RevertScope
 from takeback.contract.plugin.carryover import ArchivedSteps, Carryover
 from takeback.contract.plugin.step_log import StepEffects, StepRecord
-from takeback.contract.plugin.step_views import affected, cut_off, effect_of, host_status
+from takeback.contract.plugin.step_views import (
+    affected,
+    cut_off,
+    effect_of,
+    host_status,
+    note_on_revert,
+    undeclared_report,
+)
 from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
 from takeback.contract.run import Run
 from takeback.workflows.host_interface import Host
 from takeback.workflows.hosts import compensation, step_archive, step_effects
+from takeback.workflows.hosts.owed import OwedCompensations
 from takeback.workflows.messages import queries
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
@@ -46,6 +54,7 @@ class StepHost(Host):
         self.channels = channels
         self._is_compensating_again = False
         self.step_archive = step_archive.StepArchive(self.state.setup)
+        self.owed = OwedCompensations(self)
         self.recovery = Recovery(Run(self.state), self, inbox, visibility)
         queries.set_query_handlers(
             lambda: carryover, self.live_status
@@ -64,7 +73,7 @@ class StepHost(Host):
     def nothing_pending(self) -> bool:
         """Whether nothing is under way that passing the run to another history would cut off."""
         waiting = self.inbox.reports or self._late_steps_are_due
-        return self.recovery.is_idle and not self._is_compensating_again and not waiting
+        return self.recovery.is_idle and not self._is_compensating_again and not waiting and self.owed.are_at_rest
 
     async def hold(self, order: Hold) -> Held:
         return Held()
@@ -80,22 +89,35 @@ class StepHost(Host):
 
     async def revert(self, order: Revert) -> RevertReport:
         record = self.step_log.records[order.action.id]
-        kind = self.state.work.request.kind if self.state.work else None
+        work = self.state.work
+        kind = work.request.kind if work else None
         is_partial = kind not in (None, order.action.kind) and order.action.is_of(kind)
         if is_partial:
             return await self._revert_part(record, order, kind)
-        code_has_compensated = record.released_by and order.action.problem is None and not record.effects
+        if self.step_log.rules.revision == 1:
+            return await self.take_back(record, order.force, 1)
+        return await self.owed.revert(record, order.force, holds_code=not (work and work.scope))
+
+    async def take_back(self, record: StepRecord, force: bool, attempt: int) -> RevertReport:
+        """Make one attempt at taking a step back. Raises `MayPass` where another is worth making."""
+        action = self.state.journal.get(record.id)
+        code_has_compensated = record.released_by and action.problem is None and not record.effects
         if record.child_is_run:
-            problem = await compensation.roll_back_child(record, order.action.moves, order.force)
+            problem = await compensation.roll_back_child(record, action.moves, force, self.step_log.rules.revision > 1)
             if problem is None:
                 self.mark_undone(record)
         elif code_has_compensated:
             problem = None  # The code's own call of the compensation was in flight.
         else:
-            problem = await self._compensate(record, order.force, order.action.moves)
+            problem = await self._compensate(record, force, action.moves, attempt)
         if problem:
             return RevertReport(failed=EffectPart(), problem=problem)
-        return RevertReport(taken=EffectPart(for_good=True), note=step_effects.NOT_WATCHED if record.effects else None)
+        if record.undeclared and action.effect:
+            return undeclared_report(action.effect, for_good=not record.in_doubt)
+        return RevertReport(taken=EffectPart(for_good=True), note=note_on_revert(record))
+
+    def settle_owed(self, settled: Settled) -> None:
+        self.report(settled)
 
     async def _revert_part(self, record: StepRecord, order: Revert, kind: str | None) -> RevertReport:
         """Revert one kind of a step's effects. The step still stands, so the code does not run it again."""
@@ -108,22 +130,27 @@ class StepHost(Host):
         up_to = None if self.state.closing else self.state.outbox[action.id]
         return await step_effects.deliver(self.step_log.records[action.id], up_to)
 
-    async def _compensate(self, record: StepRecord, force: bool, moves: int) -> str | None:
+    async def _compensate(self, record: StepRecord, force: bool, moves: int, attempt: int) -> str | None:
         while True:
             self._read_reports()
             before = (record.in_doubt, len(record.late_ends))
             # The step's own comes first: the others compare before they restore, and so do nothing twice.
             is_compensated = record.compensated and before == (False, 0)
             if record.undo and not is_compensated:
-                await compensation.compensate(self.step_log, record)
-                record.compensated = record.effects is not None
+                await compensation.compensate(self.step_log, record, attempt)
+                record.compensated = record.effects is not None or record.owed is not None
             if record.effects and (problem := await step_effects.revert(record, None, force, moves)):
                 return problem
-            self.mark_undone(record)
+            if record.undeclared:
+                record.partly_undone = True
+            else:
+                self.mark_undone(record)
             self._read_reports()
             if before == (record.in_doubt, len(record.late_ends)):  # Else an attempt ended meanwhile.
                 break
         self.step_log.landed = [id for id in self.step_log.landed if id != record.id]
+        if record.undeclared:  # It stays stuck in any case.
+            return None
         if record.running or (record.may_land and not force):
             return compensation.MAY_LAND
         record.may_land = False
@@ -131,7 +158,9 @@ class StepHost(Host):
 
     def needs(self, action: Action) -> bool:
         record = self.step_log.records.get(action.id)
-        return record is not None and (record.in_doubt or record.timed_out or record.id in self.step_log.landed)
+        return record is not None and (
+            record.in_doubt or record.timed_out or record.id in self.step_log.landed or record.id in self.owed
+        )
 
     async def store_segment(self, archive: Archive) -> str:
         """Archive old steps, which only a keeper does. Those that are no longer in effect are only counted."""
@@ -158,7 +187,8 @@ class StepHost(Host):
 
     def mark_ended_late(self, record: StepRecord) -> None:
         """Note that an attempt has ended. If that was after its compensation, it needs another."""
-        if (record.undone or record.released_by) and record.id not in self.step_log.landed:
+        is_taken_back = record.undone or record.released_by or (record.undeclared and record.partly_undone)
+        if is_taken_back and record.id not in self.step_log.landed:
             self.step_log.landed.append(record.id)
 
     def give_up_on_running_steps(self) -> None:
@@ -172,7 +202,7 @@ class StepHost(Host):
         return host_status(self.state, self.step_log)
 
     def background_tasks(self) -> list[BackgroundTask]:
-        return [self._follow_reports, self._compensate_late_steps]
+        return [self._follow_reports, self._compensate_late_steps, self.owed.follow]
 
     async def follow(self) -> None:
         await asyncio.gather(*(task() for task in self.background_tasks()))

@@ -10,7 +10,7 @@ from takeback.contract.model.reports import Answer, EffectPart, Held, OrderFaile
 from takeback.contract.model.state import ActiveRequest, ParsedRequest, PastRevert, RunState
 from takeback.contract.rules import transitions
 from takeback.contract.rules.agent import relaunch, reports
-from takeback.contract.rules.revert import selection
+from takeback.contract.rules.revert import owed, selection
 from takeback.contract.text import count, some
 
 REDO_DEPTH = 50
@@ -189,6 +189,8 @@ def record(run: RunState, work: ActiveRequest, action: Action, moved: RevertRepo
     if redo and copies:
         run.redoable[-1].left += len(copies)
     details: Json = {"record": moved.record} if moved.record else {}
+    if moved.owed:
+        details["owed"] = True
     for (fate, part), portion in zip(fates, [action, *reversed(copies)], strict=False):
         if copies and fate != "kept":
             details[f"{fate}Id"] = portion.id
@@ -198,6 +200,13 @@ def record(run: RunState, work: ActiveRequest, action: Action, moved: RevertRepo
             mark_moved(run, work, portion, part.for_good)
         elif fate == "failed":
             _mark_failed(work, portion, moved.problem)
+            if moved.owed:
+                owed.begin(run, work, portion)
+            elif moved.owed is not None:
+                portion.owed = False
+            if part.for_good:
+                portion.reversible = False
+                run.outbox.pop(portion.id, None)
     payload = {
         "actionId": action.id,
         "ok": moved.failed is None,
@@ -236,7 +245,7 @@ def mark_moved(run: RunState, work: ActiveRequest, action: Action, for_good: boo
     work.moved.append(action.id)
     run.outbox.pop(action.id, None)
     action.problem = None
-    action.acknowledged = False
+    action.acknowledged = action.owed = False
     action.cut_off = None
     if work.command == "redo":
         action.status = "done"

@@ -40,12 +40,13 @@ async def retry(session: "Session", force: bool, fresh: bool, if_failure: str | 
 
 
 @command("resume", "takeback resume")
+@click.option("--force", is_flag=True, help="Let a workflow go on although a step was undone only in part.")
 @if_question_option
 @change_options
-async def resume(session: "Session", if_question: str | None, **options: Any) -> int:
+async def resume(session: "Session", force: bool, if_question: str | None, **options: Any) -> int:
     """Let a paused, stopped or waiting run continue.
 
     An agent resumes its conversation at once. A command that a revert stopped is started again, but only if it was
     run with --retry-safe.
     """
-    return await intervention(session, options).resume(if_question)
+    return await intervention(session, options).resume(if_question, force)

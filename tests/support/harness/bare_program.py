@@ -13,7 +13,7 @@ from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from takeback import Operator, RecoveryPlugin, recoverable, reversible
+from takeback import Operator, RecoveryPlugin, journaled, recoverable, reversible
 from takeback.effects import commands, mail, sql
 from takeback.testing import check_recovery
 
@@ -21,6 +21,7 @@ TIMEOUT = timedelta(seconds=60)
 rooms = set()
 
 
+@reversible(undo=journaled)
 @activity.defn
 async def change_things() -> None:
     with closing(sql.track(sqlite3.connect("shop.db"))) as database, database:

@@ -9,7 +9,7 @@ import markers
 from temporalio import activity, workflow
 from temporalio.common import RetryPolicy
 
-from takeback import recoverable
+from takeback import journaled, recoverable, reversible
 from takeback.effects.base.recorder import EffectRecorder
 
 
@@ -75,6 +75,7 @@ PARTS = {
 }
 
 
+@reversible(undo=journaled)
 @activity.defn
 def do_part(name: str) -> None:
     PARTS[name]()

@@ -8,7 +8,7 @@ import markers
 from temporalio import activity, workflow
 from temporalio.exceptions import ApplicationError
 
-from takeback import irreversible, recoverable, reversible
+from takeback import irreversible, journaled, recoverable, reversible
 
 SOON = timedelta(seconds=3)
 HOLDS = {"post": timedelta(), "soon": SOON, "hold": timedelta(days=30)}
@@ -29,15 +29,23 @@ def perform(folder, words):
 
 
 @activity.defn
+async def undeclared(folder: str, words: str) -> None:
+    perform(folder, words)
+
+
+@reversible(undo=journaled)
+@activity.defn
 async def plain(folder: str, words: str) -> None:
     perform(folder, words)
 
 
+@reversible(undo=journaled)
 @activity.defn
 def threaded(folder: str, words: str) -> None:
     perform(folder, words)
 
 
+@reversible(undo=journaled)
 @activity.defn
 async def pooled(folder: str, words: str) -> None:
     await asyncio.get_running_loop().run_in_executor(None, perform, folder, words)
@@ -60,7 +68,7 @@ async def final(folder: str, words: str) -> None:
     perform(folder, words)
 
 
-ACTIVITIES = [plain, threaded, pooled, declared, final]
+ACTIVITIES = [undeclared, plain, threaded, pooled, declared, final]
 
 
 @recoverable

@@ -21,9 +21,8 @@ from takeback.contract.run import Run
 from takeback.contract.text import clean
 from takeback.contract.views.status import events_page, status_of
 from takeback.interceptors import frameworks
-from takeback.interceptors.frameworks.base import StepCall
-from takeback.interceptors.steps import failures
-from takeback.interceptors.steps.activity import SAFE_ATTEMPTS
+from takeback.interceptors.frameworks.base import Framework, StepCall
+from takeback.interceptors.steps import failures, retries
 from takeback.interceptors.steps.labels import keyed, label_of, named
 from takeback.workflows.messages.inbox import decode, with_raw_payload
 from takeback.workflows.sdk.waiting import now
@@ -89,18 +88,28 @@ class Observer:
         for part in framework.split(name, args) or [args]:
             call = frameworks.read(name, part)[1]
             tool = self._watch(call, "activity", handle)
-        if not (policy and policy.maximum_attempts):
-            attempts = SAFE_ATTEMPTS if tool.safe else 1
-            self._observe("wouldBound", f"{call.name}: {attempts}", "attempts are unlimited, and would be bounded ({})")
+            self._watch_policy(call, tool, policy, framework)
         for unseen in (
             name for name, seen in framework.tools_offered(args, self._declared_steps.activities).items() if not seen
         ):
             self._observe("unprotected", unseen, "{} runs in workflow code, where the journal cannot see it")
 
-    def watch_child(self, name: str, args: Sequence[Any], handle: "asyncio.Future[Any]") -> None:
+    def watch_child(
+        self, name: str, args: Sequence[Any], policy: RetryPolicy | None, handle: "asyncio.Future[Any]"
+    ) -> None:
         if self._mode == "observe":
             framework, call = frameworks.read(name, args)
-            self._watch(StepCall(name, args, "workflow") if framework is frameworks.PLAIN else call, "child", handle)
+            call = StepCall(name, args, "workflow") if framework is frameworks.PLAIN else call
+            tool = self._watch(call, "child", handle)
+            if policy:  # With none, a workflow is not retried.
+                self._watch_policy(call, tool, policy, framework)
+
+    def _watch_policy(
+        self, call: StepCall, tool: DeclaredStep, policy: RetryPolicy | None, framework: Framework
+    ) -> None:
+        if not retries.keeps_policy(policy, tool, self._rules, framework):
+            bound = f"{call.name}: {retries.limit_for(tool.safe)}"
+            self._observe("wouldBound", bound, "attempts are unlimited, and would be bounded ({})")
 
     def _watch(self, call: StepCall, kind: str, handle: "asyncio.Future[Any]") -> DeclaredStep:
         tool = self._declared_steps.tool(call.declared_on, call.name) if call.role == "tool" else READ_ONLY
@@ -127,7 +136,8 @@ class Observer:
 
     def ended(self, error: BaseException | None) -> None:
         cancelled = error is not None and workflow.cancellation_reason() is not None
-        would_roll_back = error and (cancelled or self._rules.on_failure == "rollback")
+        rules = self._rules
+        would_roll_back = error and not rules.raises_failures and (cancelled or rules.on_failure == "rollback")
         if self._mode == "observe" and would_roll_back:
             for action in reversed(self._run.state.journal.actions):
                 if action.in_effect and action.reversible:

@@ -25,6 +25,7 @@ from takeback.contract import names
 from takeback.contract.plugin.declared_steps import DeclaredSteps, Mode, RecoverableOptions
 from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, current_context
+from takeback.interceptors.failing_attempts import tell_parent_of_last_failure
 from takeback.interceptors.lifecycle.execution import Execution
 from takeback.interceptors.lifecycle.start import carried_header
 from takeback.interceptors.observe_mode import WHY_UNPROTECTED, Observer
@@ -85,7 +86,9 @@ class WorkflowInbound(WorkflowInboundInterceptor):
         return self.execution
 
     async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
-        if execution := self.decide():
+        execution = self.decide()
+        tell_parent_of_last_failure()
+        if execution:
             return await execution.execute(input, self._outbound.continue_as_new)
         if self.observer is None:
             return await self.next.execute_workflow(input)
@@ -162,7 +165,7 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
         if protected is None:
             handle = await self.next.start_child_workflow(input)
             if observer := self._inbound.observer:
-                observer.watch_child(input.workflow, input.args, handle)
+                observer.watch_child(input.workflow, input.args, input.retry_policy, handle)
             return handle
         execution, current = protected
         await until(lambda: execution.host)

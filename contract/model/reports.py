@@ -186,6 +186,14 @@ class Released(Model):
     problem: Message | None = None
 
 
+class StillFailing(Model):
+    """A step has failed many times, and Temporal goes on retrying it."""
+
+    id: str
+    attempts: int
+    message: Message
+
+
 class EndedLate(Model):
     """An attempt at an action ended after the action's compensation."""
 
@@ -250,6 +258,7 @@ WorkflowEntry = (
     | Withdrawn
     | Reused
     | Released
+    | StillFailing
     | EndedLate
     | Settled
     | Overruled

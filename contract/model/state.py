@@ -46,6 +46,8 @@ class Setup(Model):
     """The run has no process of its own."""
     in_workflow: bool = False
     """The agent is the code of a user's workflow."""
+    raises_failures: bool = Field(default=False, exclude_if=not_)
+    """The workflow's failure is for its caller to deal with, so it needs no person."""
     parent_key: str | None = None
     """The key of the step that started it as a child workflow."""
     channels: list[str] = Field(default_factory=list)
@@ -169,6 +171,8 @@ class RunState(Model):
 
     failure: RunFailure | None = None
     waiting_failures: list[RunFailure] = Field(default_factory=list)
+    failing: dict[str, str] = Field(default_factory=dict, exclude_if=not_)
+    """The steps that go on failing while Temporal retries them, each with what to tell a person."""
     attempts: int = 0
     retry_event: str | None = None
     """The request of a retry that is still running, once other events of the state machine have followed it."""
@@ -282,7 +286,7 @@ class RunState(Model):
     def needs_person(self) -> bool:
         if self.closed or self.follow_up or self.state in ("undoing", "restoring"):
             return False
-        if self.awaiting_approval:
+        if self.awaiting_approval or self.failing:
             return True
         if self.waits_for_person or self.state == "retrying":
             return self.waits_for_person
@@ -290,6 +294,8 @@ class RunState(Model):
             return True
         if self.failure_is_settled:
             return False
+        if self.over and self.setup.raises_failures:
+            return bool(self.journal.open_actions)
         has_ended_clean = self.over and not self.journal.anything_in_effect
         return not has_ended_clean and bool(self.open_items)
 

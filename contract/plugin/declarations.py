@@ -129,7 +129,7 @@ def recoverable(target: T, /) -> T: ...
 @overload
 def recoverable(
     *,
-    on_failure: Literal["escalate", "rollback"] = "escalate",
+    on_failure: Literal["escalate", "rollback", "raise"] = "escalate",
     max_retries: int = DEFAULT_MAX_RETRIES,
     raises: type[BaseException] | str | Sequence[type[BaseException] | str] = (),
     hold_timeout: Duration | None = None,
@@ -149,6 +149,7 @@ def recoverable(
 
     A failed step waits for an operator, for at most `hold_timeout`, unless `raises` names its error.
     With `on_failure="rollback"` none waits, and a failure that ends the workflow compensates first.
+    With `on_failure="raise"`, failures, retries and cancels are as in plain Temporal, and only a person reverts.
     """
     return _apply(RunDeclaration(on_failure, max_retries, raises, hold_timeout, undo_window), target)
 

@@ -55,7 +55,7 @@ READ_ONLY = DeclaredStep("read_only", safe=True)
 class RecoverableOptions(Model):
     """What `@recoverable` said."""
 
-    on_failure: Literal["escalate", "rollback"] = "escalate"
+    on_failure: Literal["escalate", "rollback", "raise"] = "escalate"
     max_retries: int = DEFAULT_MAX_RETRIES
     raises: list[str] = Field(default_factory=list)
     hold_timeout: float | None = None
@@ -63,6 +63,11 @@ class RecoverableOptions(Model):
     hook: str | None = None
     revision: int = 1
     """A run keeps the behaviour with which it began, so that it replays with no patch marker for each change."""
+
+    @property
+    def raises_failures(self) -> bool:
+        """Whether the workflow behaves as in plain Temporal for as long as nobody steps in."""
+        return self.on_failure == "raise"
 
 
 class DeclaredSteps(Model):

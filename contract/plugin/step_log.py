@@ -22,6 +22,8 @@ Stored = str
 MAIN = 0
 """The owner of the calls that no handler made."""
 NOTES_KEPT = 10
+FAILURES_BEFORE_ALERT = 5
+"""After so many failed attempts, a step that Temporal still retries needs a person."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ class StepRecord:
     """The launch and attempt of each that has said that it ended past its time."""
     timed_out: bool = False
     """It has timed out, perhaps only in an earlier attempt. The run stays open for word of it."""
+    last_failure: str | None = None
+    """Why an attempt of this launch has failed, if the run has been told of one."""
     seed: int | None = None
     """The workflow's random numbers were seeded anew after this call."""
 

@@ -14,6 +14,7 @@ from takeback.contract.model.reports import (
     Restarted,
     Reused,
     Settled,
+    StillFailing,
     Superseded,
     Withdrawn,
     WorkflowEnded,
@@ -24,6 +25,7 @@ from takeback.contract.model.state import ParsedRequest, RevertScope, RunState
 from takeback.contract.rules import approvals, transitions
 from takeback.contract.rules.agent import reports
 from takeback.contract.rules.revert import owed
+from takeback.contract.text import clean
 
 CANCELLED_BY_TEMPORAL = "Cancelled through Temporal."
 
@@ -68,6 +70,8 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
             run.journal.get(entry.by).undoes = action.id
             payload = {"actionId": action.id, "ok": entry.problem is None, "problem": entry.problem}
             run.progress(at, "agent", "compensation", payload)
+        case StillFailing():
+            _still_failing(run, entry, at)
         case EndedLate():
             action = run.journal.get(entry.id)
             action.status = "stuck"
@@ -111,6 +115,15 @@ def _withdrawn(run: RunState, entry: Withdrawn, at: str) -> None:
     run.handled = [item for item in run.handled if item != names.FAILURE_ITEM]
     transitions.withdraw_failure(run)
     run.progress(at, "system", "withdrawal", {"actionId": action_id, "reason": entry.reason})
+
+
+def _still_failing(run: RunState, entry: StillFailing, at: str) -> None:
+    action = run.journal.get(entry.id)
+    payload = {"actionId": action.id, "attempts": entry.attempts, "message": entry.message}
+    event_id = run.progress(at, "agent", "failing", payload)
+    if action.id not in run.failing:
+        run.untold = event_id
+    run.failing[action.id] = clean(f"{action.label} has failed {entry.attempts} times or more: {entry.message}")
 
 
 def _reused(run: RunState, entry: Reused, at: str) -> None:

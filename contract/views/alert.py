@@ -19,10 +19,12 @@ def cause_in(status: Json) -> str:
     if wait := _wait_for_person(status):
         return f"The agent asks: {wait['message']}" if wait["reason"] == "question" else str(wait["message"])
     waiting = some(f"{each['id']} ({each['label']})" for each in status.get("approvals", ()))
+    failing = some((each["message"] for each in status.get("failing", ())), 3, "; ")
     parts = (
         failure and status["state"] != "retrying" and failure["message"],
         stuck and f"Stuck: {stuck}.",
         waiting and f"Waiting for approval: {waiting}.",
+        failing and f"Still being retried: {failing}",
     )
     return " ".join(filter(None, parts))
 

@@ -55,6 +55,7 @@ def status_of(run: Run, workflow_id: str, asked: object = None) -> Json:
         if state.failure
         else None,
         "approvals": approvals.waiting(state),
+        "failing": [{"actionId": id, "message": text} for id, text in state.failing.items()][:NEWEST_ACTIONS],
         "openItems": state.open_items,
         "handled": state.handled,
         "attempts": state.attempts,

@@ -130,6 +130,11 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
         row("Approve?", (waiting["id"], "bold"), " ", (waiting["label"], "yellow"), (until, "dim"))
         for line in approvals.argument_lines(waiting):
             row("", "  ", *line)
+    for failing in status.get("failing", ()):
+        row("Failing", (failing["actionId"], "bold"), " ", (failing["message"], "red"), " (still being retried)")
+    if stopped := status.get("retriesStopped"):
+        advice = "They go on when the run does. If you do a step by hand, take over and hand back with --result."
+        row("Note", (f"The retries of {', '.join(stopped)} are stopped. {advice}", "yellow"))
     if status["openItems"] and not status["closed"]:
         row("Open items", ", ".join(item + " (handled)" * (item in status["handled"]) for item in status["openItems"]))
     for owed in status.get("owed", ()):

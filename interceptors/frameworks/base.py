@@ -31,6 +31,9 @@ class Framework:
     These methods run in every protected workflow, so they are deterministic and do not import the framework.
     """
 
+    adds_a_policy = False
+    """It gives every activity a retry policy, if only to name the errors that are not retried."""
+
     def read(self, activity: str, args: Sequence[Any]) -> StepCall | None:
         """Read an activity as a tool call. None if the activity is not this framework's."""
         return StepCall(activity, args)

@@ -19,6 +19,8 @@ _HARMLESS_TOOLS = ("web_search", "x_search", "web_fetch", "file_search", "tool_s
 
 
 class PydanticAITools(Framework):
+    adds_a_policy = True
+
     def read(self, activity: str, args: Sequence[Any]) -> StepCall | None:
         if not (activity.startswith("agent__") and activity.endswith(_TOOL_CALLS) and args):
             return None
@@ -51,6 +53,8 @@ class PydanticAITools(Framework):
 
 class PydanticAI(Framework):
     """Reads all of Pydantic AI's activities but its tool calls."""
+
+    adds_a_policy = True
 
     def read(self, activity: str, args: Sequence[Any]) -> StepCall | None:
         if not (activity.startswith("agent__") and args):

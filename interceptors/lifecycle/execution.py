@@ -165,6 +165,8 @@ class Execution:
         def cancel_is_due() -> bool:
             if workflow.cancellation_reason() is None:
                 return False
+            if step_log.rules.raises_failures and self.has_returned and host.is_free:
+                return False  # With no plugin, the workflow would have ended by now.
             is_new = not host.cancelling or step_log.false_ground or not state.agent_live
             return bool(is_new) and host.is_between_requests and not host.needs_reconcile
 
@@ -233,8 +235,10 @@ class Execution:
         """Compensate if that is due, start a keeper if anything is left to undo, and end the workflow."""
         state, recovery = host.state, host.recovery
         host.ending = True
-        compensates = host.cancelling or (host.step_log.rules.on_failure == "rollback" and host.finished_with is None)
-        if error and not state.closed:
+        rules = host.step_log.rules
+        is_saga = rules.on_failure == "rollback" and host.finished_with is None
+        compensates = is_saga or (host.cancelling and not rules.raises_failures)
+        if error and not state.closed and not rules.raises_failures:
             # To cancel a child compensates it. Where the effects are to be kept, its own close policy ends it.
             await host.settle(
                 lambda step: compensates or not is_child(step), at_once=lambda step: host.cancelling or is_child(step)
@@ -309,7 +313,8 @@ class Execution:
         step_matching.drop_unneeded_calls(host.step_log)
         archive_oldest_steps(host.state, host.step_log, host.step_archive)
         await self._pack_header(host, reenters=False)
-        if workflow.cancellation_reason() is not None:
+        has_ignored_cancel = host.cancelling and host.step_log.rules.raises_failures
+        if workflow.cancellation_reason() is not None and not has_ignored_cancel:
             return await self._end_cancelled(host)
         self._continue_as_new(replace(asked, headers={**asked.headers, **self.extra_headers}))
 

@@ -149,7 +149,7 @@ class Handlers:
             input = stored_messages.input_for(message, input.headers)
         if execution.host:
             self._settle_retry(message)
-        if error and message.update_id and current.acted:
+        if error and message.update_id and current.acted and not self._step_log.rules.raises_failures:
             error = await self._roll_back_update(message, error)
         message.finished = True
         del self._contexts[message.number]

@@ -58,7 +58,7 @@ class LiveHost(GatedHost[Step]):
         """The hand-back with which a person has finished the whole workflow."""
         self._goes_on_later = False
         """A person has let the code go on, and it waits until it is known which steps stand."""
-        self.children = ChildRuns(self._holds_children)
+        self.children = ChildRuns(self._is_held)
         super().__init__(carryover, inbox, visibility, declared_steps)
 
     @property
@@ -94,7 +94,7 @@ class LiveHost(GatedHost[Step]):
             return chosen(step) and step.must_be_awaited and not step.outlives_parent
 
         for step in self.in_flight(meant):
-            if at_once and at_once(step):
+            if step.can_stop_retries or (at_once and at_once(step)):
                 step.interrupt()
         await until(lambda: not self.in_flight(meant), IN_FLIGHT_TIMEOUT)
         for step in self.in_flight(meant):
@@ -169,6 +169,11 @@ class LiveHost(GatedHost[Step]):
             self.finished_with = work
             return Held()
         self._unpause()
+        decides_for_all = order.step is None and (order.raise_ or order.result is not None)
+        for step in self._stopped_steps():
+            if decides_for_all or (order.step and step.record is self._failed_step(order.step)):
+                has_result = order.result is not None and not hand_back_result.returns_nothing(step)
+                step.end_retries(order.raise_, json.dumps(order.result) if has_result else None)
         if order.step and (record := self._failed_step(order.step)).held:
             record.verdict = "raise" if order.raise_ else "done"
             record.answer = None if order.result is None else json.dumps(order.result)
@@ -213,6 +218,8 @@ class LiveHost(GatedHost[Step]):
             )
             return Refusal(code="unsafe", reason=reason)
         gives_result = parsed.command == "hand_back" and not parsed.request.raise_
+        if gives_result and failure is None and parsed.request.result is not None:
+            return hand_back_result.check_stopped(self._stopped_steps(), self._retried_steps(), parsed.request.result)
         if not gives_result or failure is None or self.state.over:
             return None
         if failure.step == WHOLE_AGENT:
@@ -222,9 +229,27 @@ class LiveHost(GatedHost[Step]):
             return Refusal(code="in_progress", reason=f"A retry of {record.id} is still in flight. Wait for its end.")
         return hand_back_result.check_step(self.held.get(record.id), record, parsed.request.result)
 
+    def _stopped_steps(self) -> list[Step]:
+        return [step for step in self.steps if step.retries_are_stopped]
+
+    def _retried_steps(self) -> list[Step]:
+        return self.in_flight(lambda step: step.is_retried)
+
+    async def _stop_retries(self) -> None:
+        """Keep Temporal from trying a step again for as long as a person, or the parent's, holds the run."""
+
+        def to_stop() -> list[Step]:
+            return self.in_flight(lambda step: step.can_stop_retries) if self._is_held() else []
+
+        while True:
+            await until(to_stop)
+            for step in to_stop():
+                step.interrupt()
+
     def live_status(self) -> Json:
         waiting = with_arguments(approvals.waiting(self.state), self.approval_arguments)
-        return {"approvals": waiting, **self._result_schema()}
+        stopped = [step.record.id for step in self._stopped_steps()]
+        return {"approvals": waiting, "retriesStopped": stopped, **self._result_schema()}
 
     def _result_schema(self) -> Json:
         failure = self.state.failure
@@ -239,7 +264,8 @@ class LiveHost(GatedHost[Step]):
         return [record for record in found if record and record.partly_undone]
 
     def background_tasks(self) -> list[BackgroundTask]:
-        return [*super().background_tasks(), self._report_agent_status, self.children.follow, self._go_on_later]
+        own = (self._report_agent_status, self.children.follow, self._go_on_later, self._stop_retries)
+        return [*super().background_tasks(), *own]
 
     def _agent_status(self) -> AgentStatus:
         state = self.state
@@ -262,7 +288,7 @@ class LiveHost(GatedHost[Step]):
             if self._agent_status() != state.agent:
                 self.report(AgentStatusChanged(status=self._agent_status()))
 
-    def _holds_children(self) -> bool:
+    def _is_held(self) -> bool:
         state, step_log = self.state, self.step_log
         stepping_in = state.work is not None and state.work.command in ("takeover", "cancel")
         held = step_log.paused or step_log.parent_holds or state.state == "taken-over" or not state.agent_live

@@ -68,6 +68,7 @@ def _new_run(rules: RecoverableOptions) -> Carryover:
         label=info.workflow_type,
         recovery=RecoverySettings(max_retries=rules.max_retries, undo_window=rules.undo_window),
         in_workflow=True,
+        raises_failures=rules.raises_failures,
         parent_key=from_header(info.headers.get(names.PARENT_HEADER)),
     )
     state = Run.start(setup, now()).state

@@ -19,26 +19,15 @@ from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks import openai_agents
 from takeback.interceptors.frameworks.base import Framework, StepCall
-from takeback.interceptors.steps import failures, manual_compensation
+from takeback.interceptors.steps import failures, manual_compensation, retries
 from takeback.interceptors.steps.base import DONE_BY_A_PERSON, Step
+from takeback.interceptors.steps.gate import GatedHost
 from takeback.workflows.hosts import compensation
 from takeback.workflows.sdk.payloads import header, raw, serialize
 
 Input = StartActivityInput | StartLocalActivityInput
 
-SAFE_ATTEMPTS = 3
 _Cancellation = workflow.ActivityCancellationType
-
-
-def bounded_retry_policy(policy: RetryPolicy | None, safe: bool, raises: Sequence[str] = ()) -> RetryPolicy:
-    """Limit a policy's attempts if it has no limit: to a few for a safe step, otherwise to one."""
-    if policy and policy.maximum_attempts > 0:
-        return policy
-    attempts = SAFE_ATTEMPTS if safe else 1
-    if policy is None:
-        return RetryPolicy(maximum_attempts=attempts, non_retryable_error_types=[*raises])
-    final = [*(policy.non_retryable_error_types or ()), *raises]
-    return replace(policy, maximum_attempts=attempts, non_retryable_error_types=final)
 
 
 def step_headers(input: Input, record: StepRecord, compensates: bool, attempt: int = 1) -> dict[str, Any]:
@@ -72,7 +61,8 @@ class ActivityStep(Step):
         super().__init__(context, *reading, input.ret_type)
         self.input = input
         self._next = next
-        self._attempts = 1
+        self._policy: RetryPolicy | None = None
+        self._keeps_policy = False
         self._launched_at = 0.0
         self._fixed_args: Sequence[Any] | None = None
         self._released: StepRecord | None = None
@@ -81,6 +71,30 @@ class ActivityStep(Step):
     @property
     def must_be_awaited(self) -> bool:
         return super().must_be_awaited or self._released is not None
+
+    @property
+    def _attempts(self) -> int:
+        return retries.attempts_of(self._policy)
+
+    @property
+    def can_stop_retries(self) -> bool:
+        # A cancel reaches a running attempt only through its heartbeats. A local activity reports no first failure.
+        heartbeats = bool(getattr(self.input, "heartbeat_timeout", None))
+        return super().can_stop_retries if heartbeats else self.is_retried and not self._interrupted
+
+    def would_have_retried(self, error: BaseException) -> bool:
+        return self.is_retried and retries.were_stopped(error, self._policy)
+
+    def _join(self, host: "GatedHost[Step]") -> None:
+        super()._join(host)
+        rules, asked = host.step_log.rules, self.input.retry_policy
+        self._keeps_policy = retries.keeps_policy(asked, self.tool, rules, self.framework)
+        self.is_retried = self._keeps_policy and retries.attempts_of(asked) != 1 and rules.revision > 1
+
+    def _choose_policy(self) -> RetryPolicy | None:
+        rules = self.host.step_log.rules
+        final_errors = () if rules.raises_failures else rules.raises
+        return retries.policy_for(self.input.retry_policy, self._keeps_policy, self.tool.safe, final_errors)
 
     def _may_start(self) -> bool:
         if not super()._may_start():
@@ -101,7 +115,7 @@ class ActivityStep(Step):
     def describe(self, record: StepRecord) -> None:
         input = self.input
         # Temporal runs a local activity again if its worker dies, whatever its policy says.
-        once = bounded_retry_policy(input.retry_policy, self.tool.safe).maximum_attempts == 1
+        once = retries.attempts_of(self._choose_policy()) == 1 and not self.host.step_log.rules.raises_failures
         must_not_repeat = once and not self.tool.safe and self.host.declared_steps.polls
         record.task_queue = input.task_queue if isinstance(input, StartActivityInput) else None
         must_journal = self.tool.is_journaled and self.host.declared_steps.polls  # A local activity journals nothing.
@@ -117,8 +131,10 @@ class ActivityStep(Step):
             done: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
             done.set_result(None)
             return done
-        policy = bounded_retry_policy(input.retry_policy, self.tool.safe, host.step_log.rules.raises)
-        self._attempts = policy.maximum_attempts
+        self._policy = self._choose_policy()
+        headers = step_headers(input, released or self.record, compensates=released is not None)
+        if self.is_retried:
+            headers |= retries.header_for(self.record)
         self._launched_at = workflow.time()
         start: Any = (
             self._next.start_activity if isinstance(input, StartActivityInput) else self._next.start_local_activity
@@ -129,9 +145,9 @@ class ActivityStep(Step):
                 args=manual_compensation.arguments(host.step_log, released, input.args)
                 if released
                 else self._arguments(),
-                retry_policy=policy,
+                retry_policy=self._policy,
                 cancellation_type=_Cancellation.WAIT_CANCELLATION_COMPLETED,
-                headers=step_headers(input, released or self.record, compensates=released is not None),
+                headers=headers,
             )
         )
 
@@ -196,7 +212,7 @@ class ActivityStep(Step):
         limits = (self.input.start_to_close_timeout, getattr(self.input, "heartbeat_timeout", None))
         taken = workflow.time() - self._launched_at
         had_time = any(limit and taken >= limit.total_seconds() for limit in limits)
-        if (self.record.undo or self.record.is_journaled) and self._attempts > 1 and had_time:
+        if (self.record.undo or self.record.is_journaled) and self._attempts != 1 and had_time:
             self.record.timed_out = True
 
     def succeeded(self) -> None:

@@ -33,6 +33,8 @@ class _Abandoned(Exception):
 class Step(ABC):
     kind = "activity"
     escalates = True
+    is_retried = False
+    """Temporal retries it as the code asked. So it may be started again once its retries have been stopped."""
     host: "GatedHost[Step]"
     """Set once `joined`. A call from the workflow's constructor comes before there is one."""
     record: StepRecord
@@ -83,6 +85,36 @@ class Step(ABC):
     def answer_to_model(self, words: str) -> Stored | None:
         """Build the result that tells a model of a rejection. None if the code has made the call, and gets an error."""
         return None
+
+    @property
+    def can_stop_retries(self) -> bool:
+        """Whether `interrupt` would now stop retries, and cut off no first attempt that is going well."""
+        return self.is_retried and not self._interrupted and self.record.last_failure is not None
+
+    def would_have_retried(self, error: BaseException) -> bool:
+        """Whether Temporal would have tried again after this error, but for the cancel."""
+        return False
+
+    def error_of_last_attempt(self) -> BaseException:
+        """Build the error for a step whose retries were stopped by a cancel, which hides the attempts' own."""
+        error = self.cancel_error()
+        error.__cause__ = ApplicationError(self.record.last_failure or "Its retries were stopped.")
+        return error
+
+    @property
+    def retries_are_stopped(self) -> bool:
+        return self.is_retried and self._interrupted and not self.inner and not self.record.held
+
+    def end_retries(self, raises: bool, answer: Stored | None) -> None:
+        """Give a step whose retries are stopped the error or the result that a person has chosen."""
+        record = self.record
+        self._interrupted = False
+        record.held, record.verdict, record.answer = True, "raise" if raises else "done", answer
+        if raises:
+            error = self._outcome and self._outcome[1]
+            if error is None or is_cancelled_exception(error):
+                error = self.error_of_last_attempt()
+            self._outcome, record.error = (None, error), serialize_error(error)
 
     def ended(self) -> None:
         return None
@@ -246,13 +278,15 @@ class Step(ABC):
                 )
             )
             has_no_answer = (self._interrupted or record.undone) and not self._raises_anyway
+            if record.held:  # A person has ended its retries meanwhile.
+                return False
             if record.undone and not self._raises_anyway and not host.winding_up:
                 self._start_anew(record)
             elif host.winding_up and has_no_answer:
                 raise _Abandoned
             elif self._interrupted and not self.result_is_wanted:
                 await self._wait(lambda: self.result_is_wanted)
-            elif self._interrupted and not (self.tool.safe or not record.dispatched):
+            elif self._interrupted and not (self.tool.safe or self.is_retried or not record.dispatched):
                 self._interrupted = False
                 host.escalate(self, f"{record.tool} was cut off, and its outcome is unknown.", safe=False)
             elif self._interrupted:
@@ -316,7 +350,7 @@ class Step(ABC):
             return
         record.running = True
         record.launches += 1
-        record.error = None
+        record.error = record.last_failure = None
         record.compensated = record.partly_undone = False
         self._interrupted = self._cancel_sent = False
         self.host.steps[self] = None
@@ -399,7 +433,7 @@ class Step(ABC):
         record.dispatched = (not is_refused and self.may_have_acted(error)) or record.dispatched
         cancelled = is_cancelled_exception(error)
         self._report_end("unknown" if record.dispatched and (cancelled or failures.timed_out(error)) else "failed")
-        self._interrupted = self._interrupted and cancelled
+        self._interrupted = self._interrupted and (cancelled or self.would_have_retried(error))
         if self._interrupted:
             return
         if not workflow.is_failure_exception(error):
@@ -407,7 +441,7 @@ class Step(ABC):
         record.error = serialize_error(error)
         message = f"{record.tool} failed: {failures.message_of(error)}"
         safe = self.tool.safe or not record.dispatched
-        goes_to_code = rules.on_failure == "rollback" or not self.escalates or failures.is_named(error, rules.raises)
+        goes_to_code = rules.on_failure != "escalate" or not self.escalates or failures.is_named(error, rules.raises)
         child_was_cancelled = cancelled and self.kind == "child"  # Somebody has done that on purpose.
         if goes_to_code or self._abandoned or host.winding_up or child_was_cancelled:
             host.step_raised(record, message, safe, failures.type_of(error))
@@ -503,10 +537,12 @@ class Step(ABC):
         """Answer code that has cancelled the step.
 
         A step that finished anyway swallows the cancel only if the code asked for that, and never a cancel of the
-        workflow.
+        workflow. Under `raise` it swallows that too, and a step that had ended before the cancel swallows none.
         """
         finished = self._outcome and self._outcome[1] is None
         swallows = finished and (workflow.cancellation_reason() is not None or not self.on_cancel[1])
+        if self.host.step_log.rules.raises_failures:
+            swallows = not self._cancel_sent or self._interrupted
         if self.record.held and not self.context.discarded:
             self.host.withdraw(self.record, "The workflow no longer waits for the step.")
         if self.context.discarded or swallows or not self.host.is_free:

@@ -15,7 +15,7 @@ from takeback.contract.plugin.step_log import StepRecord, Stored
 from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import StepCall
-from takeback.interceptors.steps.activity import bounded_retry_policy
+from takeback.interceptors.steps import retries
 from takeback.interceptors.steps.base import Step
 from takeback.workflows.sdk.payloads import header, raw, serialize
 
@@ -52,6 +52,10 @@ class ChildStep(Step):
     def is_from_journal(self) -> bool:
         return self.entered and self.record.id == self._matched_id
 
+    @property
+    def can_stop_retries(self) -> bool:
+        return super().can_stop_retries and not self.record.child_is_run  # That one is held with its parent.
+
     def describe(self, record: StepRecord) -> None:
         record.child_id, record.task_queue = self.input.id, self.input.task_queue
         record.child_is_run = self.tool.effect == "run"
@@ -64,13 +68,17 @@ class ChildStep(Step):
         return None if answer is None else json.dumps(answer)
 
     def start_inner(self) -> "asyncio.Future[Any]":
-        input = self.input
+        input, rules = self.input, self.host.step_log.rules
+        kept = retries.keeps_policy(input.retry_policy, self.tool, rules, self.framework)
+        self.is_retried = bool(input.retry_policy) and kept and retries.attempts_of(input.retry_policy) != 1
+        self.is_retried &= rules.revision > 1
+        headers = {**input.headers, **(retries.header_for(self.record) if self.is_retried else {})}
         input = replace(
             input,
             # With no policy a workflow is not retried at all.
-            retry_policy=input.retry_policy and bounded_retry_policy(input.retry_policy, self.tool.safe),
+            retry_policy=input.retry_policy and retries.policy_for(input.retry_policy, kept, self.tool.safe),
             cancellation_type=_Cancellation.WAIT_CANCELLATION_COMPLETED,
-            headers={**input.headers, names.PARENT_HEADER: header(self.record.key)},
+            headers={**headers, names.PARENT_HEADER: header(self.record.key)},
         )
         return asyncio.create_task(self._run(input, self.record))
 

@@ -122,7 +122,7 @@ class GatedHost(StepHost, Generic[S]):
     @property
     def winding_up(self) -> bool:
         """Whether the workflow is ending, so that failures are no longer held."""
-        return self.cancelling or self.ending
+        return self.ending or (self.cancelling and not self.step_log.rules.raises_failures)
 
     def send_report(self, report: Report) -> None:
         """Report to the run, unless it is passing to another history."""

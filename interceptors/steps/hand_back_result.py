@@ -1,6 +1,8 @@
 """Checks the result that a person gives at a hand-back against the type that the code expects."""
 
 import json
+from collections.abc import Sequence
+from types import NoneType
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -10,7 +12,7 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import Refusal
 from takeback.contract.plugin.step_log import StepRecord
-from takeback.contract.text import clean
+from takeback.contract.text import clean, some
 from takeback.interceptors.frameworks import PLAIN
 from takeback.interceptors.steps.activity import ActivityStep
 from takeback.interceptors.steps.base import Step
@@ -29,6 +31,25 @@ def check_step(step: Step | None, record: StepRecord, result: Any) -> Refusal | 
     return _check_conversion(
         record.tool, step.result_type, result, step.result_from(None if result is None else json.dumps(result))
     )
+
+
+def check_stopped(stopped: Sequence[Step], in_flight: Sequence[Step], result: Any) -> Refusal | None:
+    """Check a result for a step whose retries are stopped. It has to be clear which step that is."""
+    if len(stopped) > 1:
+        ids = some(step.record.id for step in stopped)
+        reason = f"The retries of {ids} are stopped, and a result fits only one step. Hand back without it, or --raise."
+        return Refusal(code="bad_result", reason=reason)
+    if not stopped and in_flight:
+        ids = some(step.record.id for step in in_flight)
+        return Refusal(code="in_progress", reason=f"An attempt of {ids} is still in flight. Wait for its end.")
+    if not stopped or returns_nothing(stopped[0]):
+        return None
+    return check_step(stopped[0], stopped[0].record, result)
+
+
+def returns_nothing(step: Step) -> bool:
+    """Whether any result only says that the step is done. A hand-back with none lets its retries go on."""
+    return type_for_step(step, step.record) is NoneType
 
 
 def type_for_step(step: Step | None, record: StepRecord) -> Any:

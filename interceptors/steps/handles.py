@@ -10,7 +10,7 @@ from takeback.contract.plugin import step_matching
 from takeback.interceptors.steps.base import Step
 from takeback.interceptors.steps.child import ChildStep
 from takeback.workflows.sdk import internals
-from takeback.workflows.sdk.waiting import until
+from takeback.workflows.sdk.waiting import raise_if_evicted, uncancel, until
 
 
 async def _answer(steps: Sequence[Step], merge: Callable[[list[Any]], Any] | None) -> Any:
@@ -58,7 +58,11 @@ class ChildHandle(workflow.ChildWorkflowHandle[Any, Any]):
             await until(lambda: step.last_child or step.delivery.done() or step.is_from_journal)
         except asyncio.CancelledError:
             self.cancel()
-            raise
+            raise_if_evicted()
+            if workflow.cancellation_reason() is not None or not step.host.step_log.rules.raises_failures:
+                raise
+            uncancel()  # As Temporal does: the child's own end tells the code of the cancel.
+            return await self.started()
         if step.delivery.done() and not (step.entered and step.record.dispatched):
             await self  # Raises why it did not start.
         return self

@@ -143,9 +143,9 @@ def _seconds(blame: object, setting: str, value: object) -> float | None:
 
 
 def rules_of(workflow_class: type, declared: RunDeclaration) -> RecoverableOptions:
-    if declared.on_failure not in ("escalate", "rollback"):
+    if declared.on_failure not in ("escalate", "rollback", "raise"):
         raise bad_declaration(
-            workflow_class, f'on_failure must be "escalate" or "rollback", not {declared.on_failure!r}'
+            workflow_class, f'on_failure must be "escalate", "rollback" or "raise", not {declared.on_failure!r}'
         )
     if type(declared.max_retries) is not int or declared.max_retries < 0:
         raise bad_declaration(workflow_class, "max_retries must be a whole number, 0 or more")

@@ -34,6 +34,7 @@ from takeback.contract.plugin.declared_steps import Mode
 from takeback.contract.policy.settings import Policy
 from takeback.effects.base.recorder import Tables
 from takeback.interceptors.activity import ActivityInbound
+from takeback.interceptors.failing_attempts import FailingAttempts
 from takeback.interceptors.telemetry.event_sink import EventSink
 from takeback.interceptors.workflow import Deployment, WorkflowInbound
 from takeback.store.policy_files import load_one
@@ -197,6 +198,7 @@ class _PluginInterceptor(Interceptor):
             return next
         if self.approval_rules:
             next = ApprovalGuard(next, self.approval_rules)
+        next = FailingAttempts(next, self._client)
         return ActivityInbound(EffectsInterceptor(next, self._client, self.tables), self._client, self._hints)
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:

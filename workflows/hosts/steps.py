@@ -8,11 +8,11 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action, Archive, EffectRef
 from takeback.contract.model.orders import Hold, Resume, RetryStep, Revert
-from takeback.contract.model.reports import Delivered, EffectPart, EndedLate, Held, RevertReport, Settled
+from takeback.contract.model.reports import Delivered, EffectPart, EndedLate, Held, RevertReport, Settled, StillFailing
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ParsedRequest, RevertScope
 from takeback.contract.plugin.carryover import ArchivedSteps, Carryover
-from takeback.contract.plugin.step_log import StepEffects, StepRecord
+from takeback.contract.plugin.step_log import FAILURES_BEFORE_ALERT, StepEffects, StepRecord
 from takeback.contract.plugin.step_views import (
     affected,
     cut_off,
@@ -23,6 +23,7 @@ from takeback.contract.plugin.step_views import (
 )
 from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
 from takeback.contract.run import Run
+from takeback.contract.text import clean
 from takeback.workflows.host_interface import Host
 from takeback.workflows.hosts import compensation, step_archive, step_effects
 from takeback.workflows.hosts.owed import OwedCompensations
@@ -226,7 +227,17 @@ class StepHost(Host):
                 # A later attempt would save what the first had already changed.
                 record.saved = record.saved or from_json(fields.get("value"))
             elif isinstance(launch := fields.get("launch"), int) and isinstance(attempt := fields.get("attempt"), int):
-                self._take_late_end(record, launch, attempt)
+                if name == names.ENDED_LATE_SIGNAL:
+                    self._take_late_end(record, launch, attempt)
+                elif launch == record.launches:
+                    self.take_failed_attempt(record, attempt, str(fields.get("message")), bool(fields.get("expected")))
+
+    def take_failed_attempt(self, record: StepRecord, attempt: int, message: str, is_expected: bool = False) -> None:
+        """Note a failure that Temporal retries. An expected one, as of a step that polls, needs no person."""
+        if record.running:
+            record.last_failure = clean(message)
+            if attempt >= FAILURES_BEFORE_ALERT and not is_expected:
+                self.report(StillFailing(id=record.id, attempts=attempt, message=record.last_failure))
 
     def _take_effects(self, record: StepRecord, effects: StepEffects | None) -> None:
         if effects:

@@ -13,7 +13,13 @@ from takeback.workflows.sdk.payloads import deserialize, serialize
 
 Signal = tuple[str, list[Stored]]
 
-_REPORT_SIGNALS = (names.SAVED_SIGNAL, names.EFFECTS_SIGNAL, names.ENDED_LATE_SIGNAL, names.PARENT_HOLDS_SIGNAL)
+_REPORT_SIGNALS = (
+    names.SAVED_SIGNAL,
+    names.EFFECTS_SIGNAL,
+    names.ENDED_LATE_SIGNAL,
+    names.FAILING_SIGNAL,
+    names.PARENT_HOLDS_SIGNAL,
+)
 _COMMANDS = {names.handler(command): command for command in names.COMMANDS}
 
 

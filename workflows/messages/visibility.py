@@ -22,6 +22,7 @@ class Visibility:
         self._shown: tuple[str, bool] | None = None
         self._agent: str | None = None
         self._stuck = self._not_redone = 0
+        self._had_failing_step = False
 
     def attributes(self) -> TypedSearchAttributes | None:
         """The search attributes for a workflow that takes the run over."""
@@ -37,8 +38,10 @@ class Visibility:
 
         A `routine` report opens and closes no item, so it is spared a pass over the whole journal.
         """
+        routine = routine and not self._had_failing_step  # The end of such a step is routine, and does matter.
         if routine and self._shown and (run.state, run.agent) == (self._shown[0], self._agent):
             return
+        self._had_failing_step = bool(run.failing)
         current = (run.state, run.needs_person)
         stuck = len(run.open_items) - bool(run.failure) if current[1] else 0
         not_redone = self._not_redone if run.work else len(run.not_redone)

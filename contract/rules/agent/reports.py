@@ -150,6 +150,7 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
     if action is None or action.outcome != "running":
         return
     action.outcome = entry.outcome
+    run.failing.pop(action.id, None)
     action.ended_at = entry.at or at
     action.conversations = entry.conversations or action.conversations
     was_irreversible = action.effect and action.effect.irreversible

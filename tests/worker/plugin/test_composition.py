@@ -11,7 +11,6 @@ import pytest
 from temporalio.api.common.v1 import Payload
 from temporalio.api.enums.v1 import EventType
 from temporalio.client import Client
-from temporalio.common import RetryPolicy
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.converter import PayloadCodec
 from temporalio.worker import ActivityInboundInterceptor, Interceptor
@@ -21,7 +20,6 @@ from support.harness.plugin_worker import PluginWorker, chain
 from support.paths import TESTS
 from support.workflows import typed_steps
 from takeback import RecoveryPlugin
-from takeback.interceptors.steps.activity import bounded_retry_policy
 
 SECRET = "hotel-that-must-not-show"
 
@@ -123,14 +121,6 @@ async def test_a_step_adds_no_history_event(unstarted_worker):
     plugin_worker = unstarted_worker
     async with plugin_worker.worker(max_cached_workflows=10):
         assert await between_first_and_last_step("Trip") == await between_first_and_last_step("Plain")
-
-
-@pytest.mark.parametrize(
-    ("written", "safe", "attempts"),
-    [(None, True, 3), (None, False, 1), (RetryPolicy(), False, 1), (RetryPolicy(maximum_attempts=7), False, 7)],
-)
-def test_no_step_retries_without_a_bound(written, safe, attempts):
-    assert bounded_retry_policy(written, safe).maximum_attempts == attempts
 
 
 @pytest.mark.parametrize("provider", ["sdk", "temporal"])

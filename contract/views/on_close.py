@@ -14,6 +14,7 @@ def on_close(run: RunState) -> Json:
     """
     journal = run.journal
     undoable = [action for action in journal.actions if _can_be_undone(action)]
+    owed = journal.owed
     held = (journal.find(id) for id in list(run.outbox)[:MOST_LISTED])
     return {
         "undoable": [_named(action) for action in reversed(undoable[-MOST_LISTED:])],
@@ -21,6 +22,8 @@ def on_close(run: RunState) -> Json:
         # Which of these could be undone is known only to their segments.
         "olderInEffect": sum(segment.in_effect for segment in journal.segments),
         "redoableCount": sum(past.left for past in run.redoable),
+        "owed": [_named(action) for action in owed[:MOST_LISTED]],
+        "owedCount": len(owed),
         "held": [_named(action) for action in held if action],
         "heldCount": len(run.outbox),
         "sendsHeld": not (run.is_away or run.closed),

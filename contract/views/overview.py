@@ -104,7 +104,7 @@ def _card(run: RunState) -> Json | None:
     if id is None:
         return None
     stuck = run.journal.open_actions
-    items = [{"id": a.id, "label": a.label, "problem": a.problem} for a in stuck]
+    items = [{"id": a.id, "label": a.label, "problem": a.problem, **({"owed": True} if a.owed else {})} for a in stuck]
     if run.failure:
         items.insert(0, {"id": names.FAILURE_ITEM, "label": run.failure.message, "problem": None})
     handled = set(run.handled)

@@ -28,6 +28,7 @@ from takeback.control.output.screen import Screen
 from takeback.control.output.stored_output import OutputPrinter
 
 _AT_ONCE = 8
+_ENDED_BY_A_CLOSE = ("held", "heldCount", "sendsHeld", "owed", "owedCount")
 
 ShowOutcome = Callable[[LocalOperator, str, Json], Awaitable[int]]
 Prepare = Callable[[LocalOperator, str], Awaitable[Json]]
@@ -67,6 +68,10 @@ class InterventionOperation:
             return {"ifFailure": failure} if failure else {}
 
         async def show_outcome(operator: LocalOperator, run_id: str, reply: Json) -> int:
+            if (status := await operator.status(run_id)).get("waitsForOwed"):  # That may take hours.
+                self._result(reply, status, ok=False)
+                self.session.screen.line("The retry is accepted, and goes ahead once nothing is owed.")
+                return STUCK
             waiting = asyncio.ensure_future(_await_outcome(operator, run_id, reply))
             announcing = asyncio.ensure_future(self._announce_waits(operator, run_id))
             waiting.add_done_callback(lambda _: announcing.cancel())
@@ -151,7 +156,7 @@ class InterventionOperation:
 
     async def resume(self, if_question: str | None, force: bool = False) -> int:
         def words(_: Json, status: Json) -> str:
-            when = " once nothing is owed" if status.get("owed") and status["agent"]["status"] == "held" else ""
+            when = " once nothing is owed" if status.get("waitsForOwed") else ""
             return f"The {agent_word(status)} goes on{when}, in the background."
 
         fields = {"ifQuestion": if_question, "force": force or None}
@@ -256,7 +261,8 @@ class InterventionOperation:
             screen.line(f"Closed {run_id}. {names.CLOSING_NOTE}")
             for line in what_it_ends(closed["onClose"], run_id):
                 screen.line(line)
-            return 0 if _all_mail_was_sent(closed, status) else STUCK
+            has_given_up = (closed["onClose"] or {}).get("owedCount")
+            return 0 if _all_mail_was_sent(closed, status) and not has_given_up else STUCK
 
         return await self._send("close", {}, show_outcome)
 
@@ -405,7 +411,7 @@ async def _await_close(operator: LocalOperator, run_id: str, reply: Json) -> tup
     await operator.wait_until_closed(run_id)
     _, status = await _await_outcome(operator, run_id, reply)
     if facts := reply["onClose"]:  # A close waits for a revert, which changes what there is to undo.
-        facts = status["onClose"] | {key: facts[key] for key in ("held", "heldCount", "sendsHeld")}
+        facts = status["onClose"] | {key: facts[key] for key in _ENDED_BY_A_CLOSE if key in facts}
     payloads = (event["payload"] for event in await operator.events(run_id, reply["eventId"]))
     sent = (payload for payload in payloads if payload.get("kind") == "delivery")
     deliveries = [{key: each[key] for key in ("actionId", "ok", "problem", "summary")} for each in sent]

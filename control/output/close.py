@@ -17,6 +17,8 @@ def what_it_ends(facts: Json | None, run_id: str) -> list[str]:
     if not facts:
         return []
     lines = []
+    if owed := facts.get("owedCount"):
+        lines += [f"It gives up {count(owed, 'owed compensation')}:", *_listed(facts["owed"], owed)]
     if undoable := facts["undoableCount"]:
         lines += [f"It ends the right to undo {count(undoable, 'action')}:", *_listed(facts["undoable"], undoable)]
     if older := facts["olderInEffect"]:

@@ -249,7 +249,13 @@ class LiveHost(GatedHost[Step]):
     def live_status(self) -> Json:
         waiting = with_arguments(approvals.waiting(self.state), self.approval_arguments)
         stopped = [step.record.id for step in self._stopped_steps()]
-        return {"approvals": waiting, "retriesStopped": stopped, **self._result_schema()}
+        waits_for_owed = self._goes_on_later and self.owed.hold_code
+        return {
+            "approvals": waiting,
+            "retriesStopped": stopped,
+            "waitsForOwed": waits_for_owed,
+            **self._result_schema(),
+        }
 
     def _result_schema(self) -> Json:
         failure = self.state.failure

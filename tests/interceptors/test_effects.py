@@ -115,3 +115,20 @@ async def test_closing_reaches_the_steps_that_the_run_has_shelved_and_no_other_r
     await run.do("close")
     await eventually(lambda: len(set(project.home.glob("store/steps/*/closed")) - closed) == 2)
     assert sorted(path.stem for path in project.path.glob("*.forgotten")) == ["a", "b"]
+
+
+async def test_a_step_that_is_not_declared_stays_stuck_and_only_force_runs_it_again(begin, project):
+    run = await begin("undeclared: mark a, hold b", "plain: note c", "undeclared: mark d, fail go")
+    await run.held()
+    assert (await run.do("undo", kind="parcel"))["failed"] == []
+    outcome = await run.do("rollback")
+    assert (outcome["reverted"], outcome["failed"], there(project)) == (["a2"], ["a3", "a1"], [])
+    assert (await run.refusal("rollback", force=True)).code == "nothing_to_do"
+    assert "force the retry, which runs a1, a3 again" in (await run.refusal("retry")).reason
+
+    (project / "go").touch()
+    await run.send("retry", force=True, reason="They did nothing else.")
+    await run.result()
+    status = await run.status()
+    assert there(project) == ["a", "d", "go"] and log(project).count("mark a, hold b") == 2
+    assert [a["id"] for a in status["actions"] if a["status"] == "stuck"] == ["a1", "a3"] and not status["openItems"]

@@ -216,6 +216,8 @@ class Check:
         if details and trial.moment in HINTS:
             details.append(HINTS[trial.moment])
         details += unexpected
+        if undeclared.intersection(stayed) - self.stays:
+            details.append("A step that works only through tracked clients takes @reversible(undo=takeback.journaled).")
         if unexpected or (stayed and differences):
             details.append("Name the steps that are meant to stay in stays=, and leave their effects out of snapshot.")
         if details:

@@ -27,6 +27,8 @@ from takeback.workflows.sdk.payloads import from_header
 
 INJECTED = "takeback.InjectedFailure"
 """The type of the `ApplicationError` with which a step is failed."""
+_UNDO_ATTEMPTS = 3
+"""A check names a compensation that keeps failing, and does not wait for its back-off."""
 
 
 class FailureInjector(Interceptor):
@@ -70,7 +72,12 @@ class _Failing(ActivityInboundInterceptor):
         raise ApplicationError("takeback.testing has failed this step.", type=INJECTED, non_retryable=True)
 
     async def _compensate(self, input: ExecuteActivityInput, info: activity.Info) -> Any:
-        result = await self.next.execute_activity(input)
+        try:
+            result = await self.next.execute_activity(input)
+        except Exception as error:
+            if activity.info().attempt < _UNDO_ATTEMPTS:
+                raise
+            raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from error
         if self._trial.moment == "twice":
             try:
                 await self.next.execute_activity(input)

@@ -1,10 +1,23 @@
 """A wrong declaration fails as the worker starts, and names the function."""
 
+from concurrent.futures import ProcessPoolExecutor
+
 import pytest
 from temporalio import activity, workflow
+from temporalio.common import RetryPolicy
 
 from support.workflows.trips import Plain, World
-from takeback import Call, RecoveryPlugin, TakebackError, irreversible, on_revert, read_only, recoverable, reversible
+from takeback import (
+    Call,
+    RecoveryPlugin,
+    TakebackError,
+    irreversible,
+    journaled,
+    on_revert,
+    read_only,
+    recoverable,
+    reversible,
+)
 
 
 @activity.defn
@@ -28,6 +41,11 @@ async def no_activity(call: Call) -> None: ...
         (reversible(undo=take_back, label="Book {hotle}"), "names {hotle}, which is not one of its arguments"),
         (reversible(undo=take_back, retry="yes"), 'retry must be "safe" or "unsafe"'),
         (reversible(undo=take_back, undo_attempts=0), "undo_attempts"),
+        (reversible(undo=take_back, undo_retry=5), "undo_retry must be a temporalio.common.RetryPolicy"),
+        (reversible(undo=take_back, undo_retry=RetryPolicy(), undo_attempts=2), "not both"),
+        (reversible(undo=take_back, undo_retry=RetryPolicy(initial_interval=3)), "initial_interval of undo_retry"),
+        (reversible(undo=journaled, undo_retry=RetryPolicy(backoff_coefficient=0.5)), "backoff_coefficient"),
+        (reversible(undo=journaled, undo_timeout="1m"), "takeback.journaled runs none"),
         (reversible(undo=take_back, undo_timeout=30), "undo_timeout must be"),
         (irreversible(label="Send {}"), "not one of its arguments"),
         (read_only(label="Look at {hotel"), "no format string"),
@@ -42,6 +60,24 @@ async def test_a_wrong_step(unstarted_worker, declaration, words):
         unstarted_worker.worker(activities=[book_suite])
     assert (wrong.value.code, words in wrong.value.reason) == ("bad_declaration", True)
     unstarted_worker.worker()  # It stops no worker that does not have it.
+
+
+@reversible(undo=journaled)
+@workflow.defn(sandboxed=False)
+class JournaledChild:
+    @workflow.run
+    async def run(self) -> None: ...
+
+
+async def test_a_step_is_not_declared_journaled_where_nothing_is_journaled(unstarted_worker):
+    @reversible(undo=journaled)
+    @activity.defn
+    def crunch() -> None: ...
+
+    with ProcessPoolExecutor(1) as pool, pytest.raises(TakebackError, match=r"crunch is wrong: .* process pool"):
+        unstarted_worker.worker(activities=[crunch], activity_executor=pool)
+    with pytest.raises(TakebackError, match=r"Child is wrong: takeback\.journaled is for activities and tools"):
+        unstarted_worker.worker(workflows=[JournaledChild])
 
 
 @workflow.defn(sandboxed=False)

@@ -16,14 +16,18 @@ const itemWords = (name, more) =>
 
 export function stuckItems(card, status) {
   const stuck = card.items.filter((item) => item.id !== "failure");
-  return stuck.length > 0 && itemList(card.kind !== "stuck" && stuckInWords(status), stuck, stuckCount(status));
+  return [
+    stuck.length > 0 && itemList(card.kind !== "stuck" && stuckInWords(status), stuck, stuckCount(status)),
+    status.waitsForOwed && h("p.caution", icon("info"), t("card.waitsForOwed")),
+  ];
 }
 
 export const notRedoneItems = ({ items, count }, needsTitle) =>
   itemList(needsTitle && t("card.notRedone", { count }), items, count);
 
 function itemList(title, items, count) {
-  const item = ({ id, label, problem }) => h("li", { key: id }, itemWords(foreign(label), problem && foreign(problem)));
+  const name = ({ label, owed }) => [foreign(label), owed && [" ", h("span.pill.tone-warn", t("action.owed"))]];
+  const item = (each) => h("li", { key: each.id }, itemWords(name(each), each.problem && foreign(each.problem)));
   return h(
     "div.stuck",
     title && h("h3", title),

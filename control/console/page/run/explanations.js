@@ -36,6 +36,8 @@ function closing({ onClose, machine }) {
   return [
     words,
     actionList("stays", t(sendsHeld ? "close.sends" : "close.drops", { count: heldCount }), listed(held, heldCount)),
+    onClose.owedCount > 0 &&
+      actionList("stays", t("close.owed", { count: onClose.owedCount }), listed(onClose.owed, onClose.owedCount)),
     actionList("ends", t("close.undoable", { count: inEffect }), listed(undoable, inEffect)),
     redoableCount > 0 && h("p", t("close.redoable", { count: redoableCount })),
   ];

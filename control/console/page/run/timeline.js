@@ -18,14 +18,15 @@ const LOOKS = {
   reverting: ["busy", "spinner"],
   reverted: ["plain", "undo"],
   stuck: ["warn", "alert"],
+  owed: ["warn", "retry"],
 };
 
 const keyOf = (entry) => `${entry.type} ${entry.id}`;
 
 /** A revert passes over an action that has no recorded change, which says nothing of what that did elsewhere. */
-function stateOf({ status, outcome, empty }) {
+function stateOf({ status, outcome, empty, owed }) {
   if (status === "done" || (empty && status === "reverted")) return outcome === "ok" ? "done" : outcome;
-  return status;
+  return owed && status === "stuck" ? "owed" : status;
 }
 
 export class Timeline {

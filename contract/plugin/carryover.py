@@ -125,7 +125,7 @@ def _first_kept(step_log: StepLog, share: float) -> int:
 
 
 def _size(record: StepRecord) -> int:
-    values = (*record.args.values(), record.result, record.value, record.error, record.saved)
+    values = (*record.args.values(), record.result, record.value, record.error, record.saved, *record.entries.values())
     return 500 + sum(len(value) for value in values if value)
 
 

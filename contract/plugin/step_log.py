@@ -28,7 +28,7 @@ FAILURES_BEFORE_ALERT = 5
 
 @dataclass(frozen=True)
 class StepEffects:
-    """What a step has journaled in its worker's store, and is still in effect."""
+    """What a step has journaled, and is still in effect."""
 
     kinds: list[str]
     summary: str
@@ -63,6 +63,10 @@ class StepRecord:
     That also holds for a step that is `declared_journaled`, but runs where nothing is journaled.
     """
     effects: StepEffects | None = None
+    effects_from: tuple[int, int] = (0, 0)
+    """The launch and the attempt of the latest that has reported them."""
+    entries: dict[str, str] = field(default_factory=dict)
+    """What takes them back, or where that is stored. See step_entries.py."""
     task_queue: str | None = None
     local: bool = False
     timeout: float = 0
@@ -208,6 +212,8 @@ class StepLog(Model):
     """The workflow has ended by compensating, and has left its older steps to its keeper."""
     left_behind_on: list[str | None] = Field(default_factory=list)
     """The task queues of steps that journaled effects, and whose records have left this log."""
+    shared_entries: dict[str, str] = Field(default_factory=dict)
+    """What the reverts of some steps have left for those of others."""
 
     def let_go(self, ids: Iterable[str]) -> None:
         """Drop steps' records, and remember on which task queues they have left effects."""

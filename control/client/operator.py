@@ -181,7 +181,7 @@ class Operator:
         if "packed" in state:
             from takeback.contract.plugin.carryover import decompress
 
-            state = json.loads(decompress(state["packed"]))
+            state = {**json.loads(decompress(state["packed"])), "entries": state.get("entries")}
         return state
 
     async def _call(self, run_id: str | None, call: Callable[[], Awaitable[T]]) -> T:

@@ -1,17 +1,25 @@
-"""The `PreviewRun` of a user's workflow. It can read what the steps journaled, if that is in this home."""
+"""The `PreviewRun` of a user's workflow. It reads what the steps journaled, wherever the run keeps that."""
+
+from contextlib import closing
 
 from takeback.contract import names
+from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action
 from takeback.contract.model.orders import Order, Revert
 from takeback.contract.model.reports import Answer, EffectPart, RevertReport
+from takeback.contract.plugin import step_entries
 from takeback.control.preview.base import PreviewRun, described_as
 from takeback.effects.base.context import PreviewState
 from takeback.effects.revert import reverter
+from takeback.effects.revert.step_places import StepPlace
 from takeback.effects.revert.step_recorder import StepRecorder
+from takeback.effects.revert.travelling_recorder import TravellingRecorder
 from takeback.store.home import Home
+from takeback.store.shared.step_store import open_store
 
 _ELSEWHERE = "What it journaled is in the TAKEBACK_HOME of its worker, and cannot be looked at from here."
+_TOO_OLD = "What it journaled is too far back in the run to be looked at from here."
 
 
 class WorkflowPreviewRun(PreviewRun):
@@ -19,13 +27,15 @@ class WorkflowPreviewRun(PreviewRun):
         super().__init__(state)
         self._home = home
         self._preview_state = preview_state
+        self._entries, self._shared_entries = step_entries.unpacked(state.get("entries"))
+        self._opened: dict[str, StepRecorder | str] = {}
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         recorder = self._recorder_of(action)
         if recorder is None:
             return None
-        if not recorder.folder.exists():
-            return [_ELSEWHERE]
+        if isinstance(recorder, str):
+            return [recorder]
         return [
             line
             for stored in recorder.standing(None if kind == action.kind else kind)
@@ -37,8 +47,8 @@ class WorkflowPreviewRun(PreviewRun):
         recorder = self._recorder_of(order.action) if isinstance(order, Revert) else None
         if not (isinstance(order, Revert) and recorder and described and self.state.work):
             return answer, described
-        if not recorder.folder.exists():
-            return answer, {**described, "notes": [*described["notes"], _ELSEWHERE]}
+        if isinstance(recorder, str):
+            return answer, {**described, "notes": [*described["notes"], recorder]}
         action = order.action
         kind = self.state.work.request.kind
         own_undo = action.effect and kind in (None, action.kind) and action.effect.compensation
@@ -56,7 +66,28 @@ class WorkflowPreviewRun(PreviewRun):
             "stuck"
         ] else answer, described
 
-    def _recorder_of(self, action: Action) -> StepRecorder | None:
+    def _recorder_of(self, action: Action) -> StepRecorder | str | None:
+        """Open what an action's step has journaled, or say why that cannot be done."""
         if action.effect is None or action.effect.kinds is None:
             return None
-        return StepRecorder.for_preview(self._home, action.effect.ref.removeprefix(names.STEP_REF))
+        key = action.effect.ref.removeprefix(names.STEP_REF)
+        if key not in self._opened:
+            try:
+                self._opened[key] = self._open(key)
+            except TakebackError as error:
+                self._opened[key] = f"What it journaled cannot be looked at from here. {error.reason}"
+        return self._opened[key]
+
+    def _open(self, key: str) -> StepRecorder | str:
+        entries = self._entries.get(key)
+        if not (entries and step_entries.travels(entries)):
+            recorder = StepRecorder.for_preview(self._home, key)
+            if recorder.folder.exists():
+                return recorder
+            return _TOO_OLD if self._entries and not entries else _ELSEWHERE
+        address = step_entries.store_of(entries)
+        if address and self.state.closed:
+            return "What it journaled was deleted from the store when the run closed."
+        store = open_store(address) if address else None
+        place = StepPlace(self.state.setup.key, key, entries, store, ask_run=self._shared_entries.get)
+        return self._preview_state.enter_context(closing(TravellingRecorder.for_order(place, None)))

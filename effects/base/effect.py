@@ -39,6 +39,8 @@ class Effect(BaseModel, ABC):
     kind: ClassVar[str]
     """Stored with it, so it never changes. `--kind` selects by the part before the first dot."""
     can_redo: ClassVar[bool] = False
+    needs_store: ClassVar[bool] = False
+    """Whether a workflow's history must not hold it, even through a codec."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -77,6 +79,10 @@ class Effect(BaseModel, ABC):
 
     def forget(self, site: "Site") -> None:
         """Release whatever was kept elsewhere for a revert. It is called when the run closes."""
+        return None
+
+    def in_clear(self, site: "Site") -> "Effect | None":
+        """Return a copy that a workflow's history may hold with no codec, or None if a revert needs private data."""
         return None
 
     @property

@@ -22,6 +22,10 @@ def mark_in_use() -> None:
             _waiting.pop()()
 
 
+def is_in_use() -> bool:
+    return _is_in_use
+
+
 def when_in_use(prepare: Callable[[], None]) -> None:
     """Call `prepare` now if effects are in use, and else as soon as they are. No two calls overlap."""
     with _lock:

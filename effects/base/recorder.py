@@ -106,6 +106,18 @@ class EffectRecorder:
         """Return a like effect that an earlier attempt at this step has made already. Each is returned once."""
         return None
 
+    def note_revised(self) -> None:
+        """Called once the log has more about an effect that has begun."""
+        return None
+
+    def check_travels(self, redacted: str, needs_reply: bool = False) -> None:
+        """Raise if another worker could not resolve a text's references, or a secret that the reply is to give."""
+        return None
+
+    def fetch_shared(self, path: Path) -> None:
+        """Bring a file that other steps' reverts may have written into the home, if they worked in another."""
+        return None
+
     def check_gate(self) -> None:
         """Raise if the gate is closed, as `begin` would."""
         self._admit(self.log.state())
@@ -195,6 +207,7 @@ class OpenEffect:
         self._stored = replace(self._stored, **self._recorder.fields_of(effect))
         with self._recorder.log.transaction() as log:
             effect_log.revise(log, self._stored)
+        self._recorder.note_revised()
 
     def end(self, outcome: Ending = "ok", effect: "Effect | None" = None, durable: bool = True) -> None:
         """Record the outcome, unless that has been done.
@@ -219,6 +232,7 @@ class OpenEffect:
                 log.durable = durable
                 effect_log.end(log, ended, audited)
             self._stored = ended
+            self._recorder.note_revised()
 
 
 def _encoded(effect: "Effect") -> Encoded | None:

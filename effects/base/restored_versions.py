@@ -24,6 +24,7 @@ class SharedSet:
     name: object
 
     def read(self) -> list[str]:
+        self.recorder.fetch_shared(self._paths[0])
         return sorted({each for path in self._paths for each in read_json(path) or ()})
 
     def add(self, more: Iterable[str]) -> None:

@@ -12,6 +12,7 @@ _NO_UNDO = "It has no undo command, so nothing is run. What it did outside the w
 
 class Command(Effect):
     kind = "command"
+    needs_store = True
 
     line: str
     """Redacted."""

@@ -29,6 +29,9 @@ class Observed(BaseModel):
     listed: bool = False
     """The collection above it could be read too, so losing the right to it shows there."""
     ignore: Sequence[str] = ()
+    salt: str | None = None
+    """If it is set, the request's body is masked with it, and `after` has no blob."""
+    masked_after: str | None = None
 
 
 def reading(undo: StoredRequest) -> StoredRequest:
@@ -118,6 +121,12 @@ class ResourceComparison:
         return unredact(self.site.recorder.vault, self.undo.url)
 
     def _changed(self, now: bytes) -> set[edits.Field]:
+        observed = self.observed
+        if observed.salt:
+            is_whole = observed.masked_after is not None and not observed.masked_after.startswith("{")
+            now = edits.masked(now, observed.salt, is_whole)
+        if observed.masked_after is not None:
+            return edits.changed_fields(observed.masked_after.encode(), now)
         if self.observed.after:
             return edits.changed_fields(self.observed.after.body(self.site.recorder) or b"", now)
         if self.undo.method == "PUT":  # The request deleted it, so whatever is there is someone's new work.

@@ -4,7 +4,9 @@ import hashlib
 import json
 import re
 from collections.abc import Collection, Iterable
+from typing import Any
 
+from takeback.contract.text import REDACTED
 from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.base.restored_versions import SharedSet
 from takeback.effects.http.stored_body import parsed
@@ -45,6 +47,24 @@ def edits_among(changed: Iterable[Field], sent: bytes, ignored: Collection[str])
 
 def fields_of(body: bytes) -> set[Field]:
     return set(_values(body))
+
+
+def masked(body: bytes, salt: str, whole: bool = False) -> bytes:
+    """A body with a digest in place of each value, or of the `whole`. Two of them differ where their bodies do."""
+
+    def digest(data: bytes) -> str:
+        return hashlib.sha256(salt.encode() + data).hexdigest()[:16]
+
+    values = _values(body)
+    if whole or () in values:
+        return digest(body).encode()
+    document: dict[str, Any] = {}
+    for field, value in values.items():
+        place = document
+        for name in field[:-1]:
+            place = place.setdefault(name, {})
+        place[field[-1]] = REDACTED if REDACTED in value else digest(value.encode())
+    return json.dumps(document, separators=(",", ":")).encode()
 
 
 def text_at(body: bytes, field: Field) -> str:

@@ -114,6 +114,8 @@ class Recording:
         filler = TemplateFiller(plan.how, plan, self._request, self._client, self._redactor, self._site.key)
         self._check_allowed(filler.destination())
         filler.inherited(filler.destination())
+        if not self._recorder.vault.keeps_credentials:
+            self._recorder.check_travels(filler.credentials(), filler.needs_secret_of_reply)
         if any(name.startswith("response.") for name in plan.how.placeholders()):
             effect.awaited = f"{plan.how.method} {self._redactor.hide(plan.how.url, True)}"
             effect.awaited += f" with {{{'}, {'.join(plan.how.placeholders())}}}"

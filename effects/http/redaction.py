@@ -33,6 +33,8 @@ _SUSPECTS = (
 _TOKEN_IN_A_PATH = r"/(?![a-z]{2,5}_)(?=[\w:-]*[a-z])(?=[\w:-]*[A-Z])([\w:-]{24,})"
 _SECRET_HEADER = re.compile(rf"(?i){_NAME}|auth|session|signature|(?<!idempotency)-key$")
 _PLAIN_HEADER = re.compile(r"(?i)accept.*|user-agent|content-type|cache-control|origin|referer|.*version")
+_OPAQUE = re.compile(r"(?=[\w+/-]*\d)(?=[\w+/-]*[A-Za-z])[\w+/-]{16,}")
+_NAMES_SOMETHING = re.compile(r"(?i).*(?:-id|account|tenant|organi[sz]ation|project|agent|context)")
 _REFERENCE_OR_DOLLAR = re.compile(r"\$(?:\$|\{(\w+)(?:\|(url|json))?\})")
 _ESCAPES: dict[str | None, Callable[[str], str]] = {
     None: str,
@@ -49,6 +51,8 @@ class RequestRedactor:
         self._mark = f"ref{os.urandom(8).hex()}"
         self.of_request = {each for each in _credentials_in(request) if len(each) >= _SHORTEST}
         self._known: set[str] = set()
+        self.ids: set[str] = set()
+        """What a reply has called the thing that it made. In a path it may look like a token."""
         self.learn([*vault.secrets(), *secrets_in(os.environ), *self.of_request])
 
     def learn(self, secrets: Iterable[str]) -> None:
@@ -60,7 +64,7 @@ class RequestRedactor:
 
     def redact(self, text: str, escape: str = "") -> str:
         """Replace each secret by a reference, which `unredact` can resolve."""
-        redacted = self._replace(text, escape == "url", self.vault.conceal, lambda plain: plain.replace("$", "$$"))
+        redacted = self._replace(text, escape == "url", self._conceal, lambda plain: plain.replace("$", "$$"))
         return self._references(redacted, escape and f"|{escape}")
 
     def hide(self, text: str, is_url: bool = False) -> str:
@@ -71,7 +75,14 @@ class RequestRedactor:
         """Redact a header's value. Any header may be a credential, whatever its name."""
         if self._mark in value or not value or _PLAIN_HEADER.fullmatch(name):
             return self.redact(value)
-        return self.vault.conceal(value)
+        if self.vault.keeps_credentials or is_secret_header(name):
+            return self.vault.conceal(value)
+        # Here a reference is of use only if a variable resolves it.
+        may_be_credential = _OPAQUE.search(value) and not _NAMES_SOMETHING.fullmatch(name)
+        return self.vault.conceal(value) if may_be_credential else self.redact(value)
+
+    def _conceal(self, secret: str) -> str:
+        return self.vault.conceal(secret, is_credential=any(each in secret for each in self.of_request))
 
     def _references(self, text: str, escape: str) -> str:
         pattern = rf"{self._mark}([0-9a-f]+)x"
@@ -93,8 +104,11 @@ class RequestRedactor:
         for known in self._known:
             if known in text:
                 yield from (found.span() for found in re.finditer(re.escape(known), text))
-        for pattern in (*_SUSPECTS, _TOKEN_IN_A_PATH) if is_url else _SUSPECTS:
+        for pattern in _SUSPECTS:
             yield from (found.span(found.lastindex or 0) for found in re.finditer(pattern, text))
+        for found in re.finditer(_TOKEN_IN_A_PATH, text) if is_url else ():
+            if self.vault.keeps_credentials or not any(found[1] in each for each in self.ids):
+                yield found.span(1)
 
 
 def unredact(vault: Vault, redacted: str, renewed: bool = False) -> str:

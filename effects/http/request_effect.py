@@ -8,13 +8,16 @@ from pathlib import Path
 
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Effect, Stuck
+from takeback.effects.http import edits
 from takeback.effects.http.compare import Observed, ResourceComparison, previewed_writes
 from takeback.effects.http.delete_compensation import Deletion
 from takeback.effects.http.idempotency import Key, send_once
 from takeback.effects.http.redaction import as_bytes, shown
 from takeback.effects.http.sending import StoredRequest, prepare, refused
+from takeback.effects.http.stored_body import StoredBody
 from takeback.store.system.atomic_files import read_json, write_json
 
+_LARGEST_MASK = 20_000
 _OLDER = "Its idempotency key had been used before the run, so it changed nothing."
 _REPEAT = "It shares its idempotency key with another request, and they are compensated once."
 
@@ -57,7 +60,7 @@ class RequestEffect(Effect):
 
     def heading(self) -> Iterable[str]:
         yield f"+ {self.method} {self.url} ({self.status or 'no reply'})"
-        yield from (f"+   {line}" for line in self.body.splitlines())
+        yield from (f"+   {line}" for line in self.body.splitlines() if not self.observed.salt)
         if self.why_not:
             yield f"No compensation. {self.why_not}"
 
@@ -68,6 +71,19 @@ class RequestEffect(Effect):
             yield from (f"    {line}" for line in shown(self.undo.body).splitlines())
         elif self.awaited and not self.why_not:
             yield f"Compensation, which needs the reply: {self.awaited}"
+
+    def in_clear(self, site: Site) -> "RequestEffect | None":
+        """Keep the compensating request, and of the bodies only digests. Those still show an edit."""
+        if self.observed.salt:
+            return self
+        observed = self.observed.model_copy(update={"salt": site.key})
+        if after := observed.after:
+            body = after.body(site.recorder) or b""
+            mask = edits.masked(body, site.key)
+            observed.masked_after = (mask if len(mask) < _LARGEST_MASK else edits.masked(body, site.key, True)).decode()
+            observed.after = StoredBody(content_type=after.content_type)
+        sent = edits.masked(as_bytes(self.body), site.key).decode()
+        return self.model_copy(update={"url": self.url.partition("?")[0], "body": sent, "observed": observed})
 
     def older_mark(self, site: Site) -> Path:
         """The file that exists once a repeat has shown that this request only replayed one from before the run."""

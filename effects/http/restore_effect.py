@@ -52,6 +52,9 @@ class RestoreEffect(RequestEffect):
         yield from (line.removesuffix("\n") for line in unified_hunks(old, new))
         yield f"No compensation. {self.why_not}" if self.why_not else f"Compensation: {self._will}"
 
+    def in_clear(self, site: Site) -> None:
+        return None
+
     def check(self, site: Site) -> Sequence[str]:
         previewed = previewed_bodies(site)
         url = self._url(site)

@@ -86,6 +86,25 @@ class TemplateFiller:
         check_reusable(headers := {name: value for name, value in headers.items() if name not in own})
         return headers
 
+    def credentials(self) -> str:
+        """The redacted parts of the compensation that say who is asking, as far as they are known before the reply."""
+        redactor, url = self.redactor, self.destination()
+        own = {name: text for name, text in (self.template.headers or {}).items() if not _TOKEN.search(text)}
+        headers = {**self.inherited(url), **{name: text for name, text in own.items() if is_secret_header(name)}}
+        keys = [(name, value) for name, value in self.request.url.params.multi_items() if self._is_credential(name)]
+        redactor.learn(value for _, value in keys)
+        query = urlencode(keys) if origin(url) == origin(self.request.url) else ""
+        address = redactor.redact(f"{url.copy_with(query=None, userinfo=b'')}?{query}", "url")
+        return " ".join([address, *(redactor.header(name, value) for name, value in headers.items())])
+
+    @property
+    def needs_secret_of_reply(self) -> bool:
+        names = self.template.placeholders()
+        return any(name.startswith("response.") and is_secret_header(name.partition(".")[2]) for name in names)
+
+    def _is_credential(self, parameter: str) -> bool:
+        return parameter in self.client.params or bool(_KEY_IN_A_QUERY.fullmatch(parameter))
+
     def call(self) -> StoredRequest:
         redact = self.redactor.redact
         template = self.template
@@ -124,8 +143,7 @@ class TemplateFiller:
                 raise Unusable(f"{{{first[1]}}} is on another host, which must not get the undo's headers.")
             return url
         for name, value in self.request.url.params.multi_items():
-            is_credential = name in self.client.params or _KEY_IN_A_QUERY.fullmatch(name)
-            if name not in url.params and is_credential:
+            if name not in url.params and self._is_credential(name):
                 self.redactor.learn([value])
                 url = url.copy_with(query=b"&".join(filter(None, [url.query, urlencode({name: value}).encode()])))
         return url
@@ -213,6 +231,8 @@ class TemplateFiller:
             raise Unusable(f"Its compensation needs {{{name}}}, which the {source} did not have.")
         if isinstance(found, str) and is_secret_header(rest):
             self.redactor.learn([found])
+        elif isinstance(found, str) and source == "response":
+            self.redactor.ids.add(found)
         return found
 
 

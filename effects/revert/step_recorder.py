@@ -1,4 +1,4 @@
-"""Records, reverts and delivers the effects of one step of a workflow. They lie in the store of its worker."""
+"""Records, reverts and delivers the effects of one step of a workflow, in a home."""
 
 import os
 import re
@@ -60,10 +60,13 @@ class StepRecorder(EffectRecorder):
     def standing(self, kind: str | None = None) -> list[StoredEffect]:
         """Return the effects that have not been reverted, oldest first."""
         stored = effect_log.load_all(self.log) if self.log.path.exists() else []
-        gone = set(os.listdir(make_folder(self.folder / "reverted")))
-        return [
-            each for each in stored if not each.empty and each.key not in gone and kind in (None, base_kind(each.kind))
-        ]
+        marked = set(os.listdir(make_folder(self.folder / "reverted")))
+
+        def is_gone(each: StoredEffect) -> bool:
+            # One that was reverted while it seemed cut off may have landed since, on a worker that was only slow.
+            return each.key in marked and read_json(self.folder / "reverted" / each.key) in (None, each.outcome)
+
+        return [each for each in stored if not (each.empty or is_gone(each)) and kind in (None, base_kind(each.kind))]
 
     def overview(self, about_to: StoredEffect | None = None) -> StepEffects:
         effects = [*self.standing(), *filter(None, [about_to])]
@@ -86,9 +89,10 @@ class StepRecorder(EffectRecorder):
                 continue
             report = reverter.revert_or_redo(self, stored, moves, False, force)
             if report.taken:
-                write_json(self.folder / "reverted" / stored.key, None)
+                write_json(self.folder / "reverted" / stored.key, "running" if found.outcome == "running" else None)
             else:
                 problems.append(report.problem if stored.due else f"{stored.summary}: {report.problem}")
+            self._keep_progress(stored)
         if not problems:
             return None
         problem = self.clean(some(filter(None, problems), 3, "; "), 550)
@@ -114,6 +118,9 @@ class StepRecorder(EffectRecorder):
         problem = some((each["problem"] for each in reported if each["problem"]), 3, "; ") or None
         overview = self.overview()
         return Delivered(id="", summary=overview.summary or None, problem=problem, again=overview.due)
+
+    def _keep_progress(self, stored: StoredEffect) -> None:
+        return None
 
     def _deliveries(self) -> dict[str, dict[str, Any]]:
         return read_json(self.folder / "deliveries.json") or {}

@@ -30,11 +30,18 @@ Input = StartActivityInput | StartLocalActivityInput
 _Cancellation = workflow.ActivityCancellationType
 
 
-def step_headers(input: Input, record: StepRecord, compensates: bool, attempt: int = 1) -> dict[str, Any]:
-    """Add the step's id and key to the headers of its activity, or of its compensation."""
+def step_headers(
+    input: Input, record: StepRecord, compensates: bool, attempt: int = 1, run_key: str | None = None
+) -> dict[str, Any]:
+    """Add the step's id and key to the headers of its activity, or of its compensation.
+
+    With a `run_key`, what the step journals travels with that run.
+    """
     step = {"id": record.id, "key": record.key, "launch": record.launches}
     if record.cleared or (record.dispatched and record.launches > 1):  # A person has asked for it again.
         step["cleared"] = True
+    if run_key:
+        step["run"] = run_key
     if compensates:
         step["undoes"] = f"{record.declared_on}:{record.tool}"
     if attempt > 1:
@@ -132,7 +139,8 @@ class ActivityStep(Step):
             done.set_result(None)
             return done
         self._policy = self._choose_policy()
-        headers = step_headers(input, released or self.record, compensates=released is not None)
+        run_key = host.state.setup.key if host.step_log.rules.revision > 1 else None
+        headers = step_headers(input, released or self.record, compensates=released is not None, run_key=run_key)
         if self.is_retried:
             headers |= retries.header_for(self.record)
         self._launched_at = workflow.time()

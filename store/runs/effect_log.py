@@ -156,7 +156,11 @@ def load(run_log: RunLog, ref: str) -> StoredEffect:
 
 def load_all(run_log: RunLog) -> list[StoredEffect]:
     """Load every effect, oldest first."""
-    return list({stored.ref: stored for stored in _versions(run_log, 0)}.values())
+    return changed_since(run_log, 0)
+
+
+def changed_since(run_log: RunLog, offset: int) -> list[StoredEffect]:
+    return list({stored.ref: stored for stored in _versions(run_log, offset)}.values())
 
 
 def ended_since(run_log: RunLog, offset: int) -> list[StoredEffect]:

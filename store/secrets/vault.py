@@ -13,7 +13,7 @@ from takeback.store.secrets.digests import SecretDigests
 from takeback.store.system.atomic_files import read_json, write_json
 from takeback.store.system.file_locks import locked
 
-_OWN = "TAKEBACK_SECRET_"
+OWN_PREFIX = "TAKEBACK_SECRET_"
 _RENEWAL = "TAKEBACK_RENEW_"
 _SHORTEST_SECRET = 6
 
@@ -25,16 +25,21 @@ def renewals_in(environment: Mapping[str, str]) -> dict[str, str]:
 
 def how_to_renew(credentials: Mapping[str, str]) -> str:
     """Say how to give new credentials. It takes the names of references, each with what it stands for."""
-    wanted = (_renewal_of(name) + (f" ({what})" if name.startswith(_OWN) else "") for name, what in credentials.items())
+    wanted = (
+        _renewal_of(name) + (f" ({what})" if name.startswith(OWN_PREFIX) else "") for name, what in credentials.items()
+    )
     return f"To give new credentials, ask again with {', '.join(wanted)} set." if credentials else ""
 
 
 def _renewal_of(name: str) -> str:
-    return _RENEWAL + name.removeprefix(_OWN)
+    return _RENEWAL + name.removeprefix(OWN_PREFIX)
 
 
 class Vault:
     """The run's environment, and a private file for what is not in it. The file goes when the run closes."""
+
+    keeps_credentials = True
+    """Whether it can keep any value for a revert. Otherwise only those of variables can be had back."""
 
     def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
         self._path = folder / "secrets.json"
@@ -43,19 +48,19 @@ class Vault:
 
     @property
     def environment(self) -> dict[str, str]:
-        return {name: value for name, value in self._all().items() if not name.startswith((_OWN, _RENEWAL))}
+        return {name: value for name, value in self._all().items() if not name.startswith((OWN_PREFIX, _RENEWAL))}
 
     def secrets(self) -> list[str]:
         """List the values to redact, longest first."""
         known = self._all()
-        kept = (value for name, value in known.items() if name.startswith((_OWN, _RENEWAL)))
+        kept = (value for name, value in known.items() if name.startswith((OWN_PREFIX, _RENEWAL)))
         own = (value for value in kept if len(value) >= _SHORTEST_SECRET)
         return sorted({*own, *secrets_in(known)}, key=len, reverse=True)
 
-    def conceal(self, secret: str) -> str:
-        """Keep a secret, and return a reference that `reveal` resolves."""
+    def conceal(self, secret: str, is_credential: bool = True) -> str:
+        """Keep a secret, and return a reference that `reveal` resolves. What is no credential only looks secret."""
         if secret not in self._concealed:
-            self._concealed[secret] = self._from_environment(secret) or f"${{{self._keep(secret)}}}"
+            self._concealed[secret] = self._from_environment(secret) or f"${{{self._keep(secret, is_credential)}}}"
         return self._concealed[secret]
 
     def with_renewals(self, environment: Mapping[str, str]) -> dict[str, str]:
@@ -102,11 +107,11 @@ class Vault:
         references = (f"${{{name}}}" for name, given in sorted(self._given.items()) if given == value)
         return next((scheme + each for each in references if REFERENCE.fullmatch(each)), None)
 
-    def _keep(self, secret: str) -> str:
+    def _keep(self, secret: str, is_credential: bool) -> str:
         with locked(self._path.with_suffix(".lock")):
             kept: dict[str, str] = read_json(self._path) or {}
-            name = next((name for name, value in kept.items() if name.startswith(_OWN) and value == secret), None)
+            name = next((name for name, value in kept.items() if name.startswith(OWN_PREFIX) and value == secret), None)
             if name is None:
-                name = _OWN + os.urandom(6).hex()
+                name = OWN_PREFIX + os.urandom(6).hex()
                 write_json(self._path, {**kept, name: secret})
         return name

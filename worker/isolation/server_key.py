@@ -38,11 +38,14 @@ class ServerKey:
     @classmethod
     def for_address(cls, address: str) -> "ServerKey | None":
         """The key of the embedded server at this address, if any, for a program that was only told where it is."""
-        host, _, port = address.rpartition(":")
-        if host not in (LOOPBACK, "localhost"):
-            return None
-        home = Home.locate()
-        if not os.access(cls.path_in(home), os.R_OK):
-            return None
-        server = read_hint(home.services / "server.json") or {}
-        return cls.of(home) if str(server.get("port")) == port else None
+        is_readable = is_embedded(address) and os.access(cls.path_in(Home.locate()), os.R_OK)
+        return cls.of(Home.locate()) if is_readable else None
+
+
+def is_embedded(address: str) -> bool:
+    """Whether the server at this address is the embedded one of this process's home."""
+    host, _, port = address.rpartition(":")
+    if host not in (LOOPBACK, "localhost"):
+        return False
+    path = Home.locate().path / "services" / "server.json"
+    return os.access(path, os.R_OK) and str((read_hint(path) or {}).get("port")) == port

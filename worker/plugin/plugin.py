@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any, get_args
 
 from temporalio import workflow
-from temporalio.client import Client, ClientConfig
+from temporalio.client import ClientConfig
 from temporalio.plugin import SimplePlugin
 from temporalio.service import ServiceClient
 from temporalio.worker import (
@@ -26,22 +26,23 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from takeback import __version__
 from takeback.activities.plugin_activities import Notifier, Notify, PluginActivities
 from takeback.activities.step_effects import step_effects_activity
+from takeback.activities.step_keeping import StepKeeping
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.model.base import build_all
 from takeback.contract.plugin.declarations import StepDeclaration
 from takeback.contract.plugin.declared_steps import Mode
 from takeback.contract.policy.settings import Policy
-from takeback.effects.base.recorder import Tables
 from takeback.interceptors.activity import ActivityInbound
 from takeback.interceptors.failing_attempts import FailingAttempts
 from takeback.interceptors.telemetry.event_sink import EventSink
 from takeback.interceptors.workflow import Deployment, WorkflowInbound
 from takeback.store.policy_files import load_one
+from takeback.store.shared.step_store import open_store
 from takeback.worker.connection.encryption import encrypted, is_encrypted
 from takeback.worker.connection.keys import Keys
 from takeback.worker.connection.unsigned_tasks import screen_tasks
-from takeback.worker.isolation.server_key import ServerKey
+from takeback.worker.isolation.server_key import ServerKey, is_embedded
 from takeback.worker.patches.early_queries import EarlyQueryGuard
 from takeback.worker.plugin.approval_rules import ApprovalGuard, ApprovalRules
 from takeback.worker.plugin.collect_declarations import Registration, check_journaled, missing_compensations
@@ -64,6 +65,7 @@ class RecoveryPlugin(SimplePlugin):
         notify: Gets a run's status when it needs a person. It may be async, and may be called more than once.
         policy: A policy file, whose `[notify]`, `[http]` and `[mail]` tables are used.
         monitor: "PORT" or "HOST:PORT", on which to answer `/healthz`, `/readyz` and `/metrics` while workers run.
+        store: "s3://BUCKET/PREFIX", or a folder that all the workers share, for what takes tracked effects back.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class RecoveryPlugin(SimplePlugin):
         notify: Notify | None = None,
         policy: str | os.PathLike[str] | None = None,
         monitor: str | None = None,
+        store: str | os.PathLike[str] | None = None,
     ) -> None:
         if mode not in get_args(Mode):
             raise ValueError(f'mode must be "on", "observe" or "off", not {mode!r}')
@@ -87,6 +90,7 @@ class RecoveryPlugin(SimplePlugin):
         self._mode = mode
         self._tools = dict(tools or {})
         self._policy = Policy() if policy is None else load_one(policy)
+        self._store = None if store is None else open_store(store, self._policy.store)
         self._notifier = Notifier(notify, self._policy.notify)
         build_all()
 
@@ -127,13 +131,15 @@ class RecoveryPlugin(SimplePlugin):
             activities.append(approval_rules.needs_approval)
             deployment = config.get("deployment_config")
             config["workflows"] = workflows + plugin_workflows(bool(deployment and deployment.use_worker_versioning))
+        keeping = StepKeeping(
+            client, self._policy.effects, self._store, is_embedded(client.service_client.config.target_host)
+        )
         if activities:
-            activities.append(step_effects_activity(self._policy.effects))
+            activities.append(step_effects_activity(keeping))
         registration.declared_steps.polls = not config.get("no_remote_activities")
         config["activities"] = activities
-        interceptor = _PluginInterceptor(self._mode, registration, client, tracing)
+        interceptor = _PluginInterceptor(self._mode, registration, keeping, tracing)
         interceptor.approval_rules = approval_rules if registration.approve and self._mode == "on" else None
-        interceptor.tables = self._policy.effects
         interceptor.event_sink = self._monitor.event_sink if self._monitor else None
         interceptor.uncached = config.get("max_cached_workflows") == 0 and registration.declared_steps.polls
         config["interceptors"] = [*config.get("interceptors", ()), interceptor]
@@ -185,21 +191,21 @@ class _PluginInterceptor(Interceptor):
     approval_rules: ApprovalRules | None = None
 
     def __init__(
-        self, mode: Mode, registration: Registration, client: Client | None, tracing: PluginTracing | None
+        self, mode: Mode, registration: Registration, keeping: StepKeeping | None, tracing: PluginTracing | None
     ) -> None:
         self._deployment = Deployment(mode, registration.rules, registration.declared_steps)
         self._hints = registration.hints
-        self._client = client
+        self._keeping = keeping
         self.tracing = tracing
-        self.tables: Tables = {}
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
-        if self._client is None:
+        if self._keeping is None:
             return next
         if self.approval_rules:
             next = ApprovalGuard(next, self.approval_rules)
-        next = FailingAttempts(next, self._client)
-        return ActivityInbound(EffectsInterceptor(next, self._client, self.tables), self._client, self._hints)
+        client = self._keeping.client
+        next = FailingAttempts(next, client)
+        return ActivityInbound(EffectsInterceptor(next, self._keeping), client, self._hints)
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
         input.unsafe_extern_functions[names.HINTS_SOURCE] = self._hints

@@ -11,6 +11,7 @@ from takeback.contract.model.orders import Hold, Resume, RetryStep, Revert
 from takeback.contract.model.reports import Delivered, EffectPart, EndedLate, Held, RevertReport, Settled, StillFailing
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ParsedRequest, RevertScope
+from takeback.contract.plugin import step_entries
 from takeback.contract.plugin.carryover import ArchivedSteps, Carryover
 from takeback.contract.plugin.step_log import FAILURES_BEFORE_ALERT, StepEffects, StepRecord
 from takeback.contract.plugin.step_views import (
@@ -122,14 +123,14 @@ class StepHost(Host):
 
     async def _revert_part(self, record: StepRecord, order: Revert, kind: str | None) -> RevertReport:
         """Revert one kind of a step's effects. The step still stands, so the code does not run it again."""
-        if problem := await step_effects.revert(record, kind, order.force, order.action.moves):
+        if problem := await step_effects.revert(self.carryover, record, kind, order.force, order.action.moves):
             return RevertReport(failed=EffectPart(), problem=problem)
         taken = EffectRef(ref=record.id, summary=f"the {kind} effects of {record.id}")
         return RevertReport(kept=EffectPart(effect=effect_of(record)), taken=EffectPart(effect=taken, for_good=True))
 
     async def deliver(self, action: Action) -> Delivered:
         up_to = None if self.state.closing else self.state.outbox[action.id]
-        return await step_effects.deliver(self.step_log.records[action.id], up_to)
+        return await step_effects.deliver(self.carryover, self.step_log.records[action.id], up_to)
 
     async def _compensate(self, record: StepRecord, force: bool, moves: int, attempt: int) -> str | None:
         while True:
@@ -140,7 +141,7 @@ class StepHost(Host):
             if record.undo and not is_compensated:
                 await compensation.compensate(self.step_log, record, attempt)
                 record.compensated = record.effects is not None or record.owed is not None
-            if record.effects and (problem := await step_effects.revert(record, None, force, moves)):
+            if record.effects and (problem := await step_effects.revert(self.carryover, record, None, force, moves)):
                 return problem
             if record.undeclared:
                 record.partly_undone = True
@@ -222,7 +223,8 @@ class StepHost(Host):
             elif record is None or record.key != fields.get("key"):
                 continue  # It is from an earlier run of this id.
             elif name == names.EFFECTS_SIGNAL:
-                self._take_effects(record, step_effects.read(fields.get("effects")))
+                step_entries.take(self.step_log, record.key, fields.get("entries"))
+                self._take_effects(record, step_effects.reported(record, fields))
             elif name == names.SAVED_SIGNAL:
                 # A later attempt would save what the first had already changed.
                 record.saved = record.saved or from_json(fields.get("value"))

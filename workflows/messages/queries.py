@@ -6,7 +6,7 @@ from temporalio import workflow
 
 from takeback.contract import names
 from takeback.contract.json_type import Json
-from takeback.contract.plugin import step_views
+from takeback.contract.plugin import step_entries, step_views
 from takeback.contract.plugin.carryover import CHUNK_SIZE, Carryover, attach_archived_steps, compress
 from takeback.contract.run import Run
 from takeback.contract.views.status import events_page, status_of
@@ -38,9 +38,16 @@ def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[
         return {**status_of(Run(found.state), workflow.info().workflow_id, fields(query)), **own}
 
     def state(*query: object) -> Json:
-        found = carryover(query).state
+        found = carryover(query)
         # A long journal would not fit in the answer as it is.
-        return {"packed": compress(found.model_copy(update={"events": found.events[-1:]}))}
+        packed = compress(found.state.model_copy(update={"events": found.state.events[-1:]}))
+        return {"packed": packed, "entries": step_entries.for_preview(found.book)}
+
+    def entries(*query: object) -> dict[str, str]:
+        step_log, asked = carryover().book, fields(query)
+        if "key" in asked:
+            return step_entries.of(step_log, asked["key"])
+        return {name: text for name, text in step_log.shared_entries.items() if name == asked.get("name")}
 
     def events(*query: object) -> list[Json]:
         return events_page(carryover(query).state, fields(query))
@@ -51,5 +58,6 @@ def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[
 
     workflow.set_query_handler(names.STATUS_QUERY, with_raw_payload(status))
     workflow.set_query_handler(names.STATE_QUERY, with_raw_payload(state))
+    workflow.set_query_handler(names.ENTRIES_QUERY, with_raw_payload(entries))
     workflow.set_query_handler(names.EVENTS_QUERY, with_raw_payload(events))
     workflow.set_query_handler(names.CARRYOVER_QUERY, with_raw_payload(chunk))

@@ -1,6 +1,7 @@
 """Fails a workflow at every step in turn, and checks that its compensations put the world back."""
 
 import asyncio
+import tempfile
 import uuid
 from collections.abc import Callable, Collection
 from typing import Any
@@ -48,9 +49,13 @@ async def check_recovery(
     name = _name_of_run(workflow)
     queue = f"takeback-testing-{uuid.uuid4().hex}"
     injector = FailureInjector()
-    client, worker = _worker(client, queue, workflow, injector, worker_options)
     expected = {stays} if isinstance(stays, str) else set(stays)
-    check = Check(client, queue, name, args, snapshot, reset, drive, expected, timeout, injector)
+    with tempfile.TemporaryDirectory(prefix="takeback-testing-", ignore_cleanup_errors=True) as store:
+        client, worker = _worker(client, queue, workflow, injector, worker_options, store)
+        return await _run(Check(client, queue, name, args, snapshot, reset, drive, expected, timeout, injector), worker)
+
+
+async def _run(check: Check, worker: Worker) -> Report:
     serving = asyncio.create_task(worker.run())
     checking = asyncio.create_task(check.run_trials())
     try:
@@ -73,7 +78,9 @@ def _name_of_run(main: object) -> str:
     return name
 
 
-def _worker(client: Client, queue: str, main: type, injector: FailureInjector, options: Json) -> tuple[Client, Worker]:
+def _worker(
+    client: Client, queue: str, main: type, injector: FailureInjector, options: Json, store: str
+) -> tuple[Client, Worker]:
     """Make the test's worker, with a RecoveryPlugin of its own.
 
     The user's may be off, or may page somebody, so only its declarations are kept.
@@ -86,7 +93,7 @@ def _worker(client: Client, queue: str, main: type, injector: FailureInjector, o
     options = {
         **options,
         "workflows": list(dict.fromkeys([main, *options.get("workflows", ())])),
-        "plugins": [*plugins, RecoveryPlugin(tools=tools)],
+        "plugins": [*plugins, RecoveryPlugin(tools=tools, store=store)],
         "interceptors": [*options.get("interceptors", ()), injector],
     }
     client = Client(**config)

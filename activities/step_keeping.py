@@ -1,0 +1,61 @@
+"""A worker's means to keep the effects of steps, and its calls to their runs."""
+
+import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import activity
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
+from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.service import RPCError
+
+from takeback.contract import names
+from takeback.contract.errors import TakebackError
+from takeback.contract.json_type import Json
+from takeback.effects.base.recorder import Tables
+from takeback.store.shared.step_store import StepStore
+
+T = TypeVar("T")
+
+_PROMPT_ANSWER = timedelta(seconds=1.5)
+_LATE_ANSWER = timedelta(seconds=20)
+
+
+@dataclass(frozen=True)
+class StepKeeping:
+    client: Client
+    tables: Tables
+    store: StepStore | None = None
+    is_embedded: bool = False
+    """The server is this home's own, so the home is the store."""
+
+    @property
+    def is_encoded(self) -> bool:
+        return self.client.data_converter.payload_codec is not None
+
+    async def ask_run(self, info: activity.Info, question: Json) -> dict[str, str]:
+        """Query the workflow of an activity for entries."""
+        handle = self.client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
+        try:
+            try:
+                return dict(await handle.query(names.ENTRIES_QUERY, question, rpc_timeout=_PROMPT_ANSWER))
+            except RPCError:  # The server would go on waiting for the worker that had the workflow, which may be dead.
+                execution = WorkflowExecution(workflow_id=handle.id, run_id=handle.run_id or "")
+                reset = ResetStickyTaskQueueRequest(namespace=self.client.namespace, execution=execution)
+                await self.client.workflow_service.reset_sticky_task_queue(reset, timeout=_LATE_ANSWER)
+                return dict(await handle.query(names.ENTRIES_QUERY, question, rpc_timeout=_LATE_ANSWER))
+        except (RPCError, WorkflowQueryFailedError) as error:
+            raise TakebackError("unreachable", f"The run does not answer: {error}") from None
+
+
+def call_from_any_thread(call: Coroutine[Any, Any, T]) -> T:
+    """Call Temporal from a new loop, because a database driver journals in the middle of the activity's."""
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, call).result()
+    except RPCError as error:
+        raise TakebackError("unreachable", f"The run cannot be told: {error}") from None

@@ -1,0 +1,59 @@
+"""Finds and deletes what a plugin's runs have put in the workers' store."""
+
+import json
+import re
+from collections.abc import Collection
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from takeback.contract.errors import TakebackError
+from takeback.effects.base.recorder import Tables
+from takeback.effects.revert import reverter
+from takeback.effects.revert.step_places import RUNS, STEPS, StepPlace
+from takeback.effects.revert.travelling_recorder import TravellingRecorder
+from takeback.store.runs.stored_run import KEY
+from takeback.store.shared.step_store import StepStore
+
+
+@dataclass(frozen=True)
+class RunInStore:
+    key: str
+    namespace: str
+    workflow_id: str
+    since: float
+    """When a step of it last began to journal."""
+
+
+def runs_in(store: StepStore) -> list[RunInStore]:
+    """List the runs that have steps in the store. Those that were closed have none."""
+    found = (
+        (name.removeprefix(RUNS), store.get(name)) for name in store.names_under(RUNS) if not name.endswith(".tmp")
+    )
+    return [RunInStore(key, **json.loads(fields)) for key, fields in found if fields]
+
+
+def expire(store: StepStore, run_key: str, tables: Tables | None = None, only: Collection[str] | None = None) -> int:
+    """Delete a run's steps, or `only` those with these keys, with their credentials. Returns how many there were.
+
+    Each effect first releases what it kept elsewhere. It can be repeated.
+    """
+    if not re.fullmatch(r"[\w-]+", run_key):
+        raise TakebackError("unknown_run", f"{run_key!r} is not the key of a run.")
+    folder = f"{STEPS}{run_key}/"
+    by_step: dict[str, list[str]] = {}
+    for name in store.names_under(folder):
+        by_step.setdefault(name.removeprefix(folder).partition("/")[0], []).append(name)
+    keys = [key for key in by_step if re.fullmatch(KEY, key) and (only is None or key in only)]
+    for key in keys:
+        release(StepPlace(run_key, key, store=store), tables)
+        for name in by_step[key]:
+            store.delete(name)
+    if not store.names_under(folder):
+        store.delete(RUNS + run_key)
+    return len(keys)
+
+
+def release(place: StepPlace, tables: Tables | None) -> None:
+    """Let a step's effects release what they kept elsewhere, such as triggers. A damaged step is passed over."""
+    with suppress(TakebackError), closing(TravellingRecorder.for_order(place, tables)) as recorder:
+        reverter.forget_all(recorder)

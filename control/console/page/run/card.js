@@ -29,6 +29,7 @@ export function cardView({ run, requests, sheet, choices, checklist, lastLine })
       !isTakenOver && lastLine.view(),
       lastRequestView(run.view),
       awayView(run),
+      retriesView(status),
       waitView(run.view, Boolean(card || notRedone)),
       card && !isTakenOver && stuckItems(card, status),
       notRedone && notRedoneItems(notRedone, Boolean(card)),
@@ -81,6 +82,14 @@ function awayView({ status: { machine, closed }, isAtWork }) {
   return h("p.caution", icon("info"), h("span", words));
 }
 
+function retriesView({ failing = [], retriesStopped = [] }) {
+  return [
+    failing.map(({ actionId, message }) => h("p.muted", { key: actionId }, foreign(message))),
+    retriesStopped.length > 0 &&
+      h("p.caution", icon("info"), h("span", t("card.retriesStopped", { steps: retriesStopped.join(", ") }))),
+  ];
+}
+
 function checkpointLine({ state, checkpoint, stuckSinceCheckpoint }) {
   const key =
     state !== "restored"
@@ -96,6 +105,7 @@ function headOfHealthy(view) {
   const { status } = view;
   const { name, tone, icon: iconName, words } = standingOf(view);
   if (isWaiting(status)) return { tone, icon: iconName, title: t(`wait.${status.wait.reason}`) };
+  if (status.failing?.length) return { tone, icon: iconName, title: t("card.failing", { count: status.failing.length }) };
   const current =
     name === "running" &&
     status.actions.findLast((action) => action.outcome === "running" && (action.tool || status.inWorkflow));

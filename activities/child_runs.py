@@ -6,6 +6,7 @@ from contextlib import suppress
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from takeback.activities.finished_runs import describe
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun, find, handle_for_requests
 from takeback.contract import names
 from takeback.contract.json_type import Json
@@ -20,20 +21,20 @@ async def ask(client: Client, question: Json) -> Json | None:
     Returns the problem, if any, in a dictionary. None means that it is too early to say.
     """
     for attempt in range(_ATTEMPTS):
-        if answer := await _ask_once(client, question):
-            return answer
+        try:
+            if answer := await _ask_once(client, question):
+                return answer
+        except WorkflowQueryFailedError as error:
+            if names.MOVING not in error.message:
+                id = question["workflowId"]
+                return {"problem": f"{id} does not answer as a run. Does its worker have RecoveryPlugin?"}
         await asyncio.sleep(0.02 * attempt)
     return None
 
 
 async def _ask_once(client: Client, question: Json) -> Json | None:
     id = question["workflowId"]
-    try:
-        found = await _find_child(client, question)
-    except WorkflowQueryFailedError as error:
-        if names.MOVING in error.message:
-            return None
-        return {"problem": f"{id} does not answer as a run. Does its worker have RecoveryPlugin?"}
+    found = await _find_child(client, question)
     if found is None:
         return {"problem": f"Run {id} is unprotected, or its history is gone."}
     status = found.status
@@ -64,11 +65,13 @@ async def _find_child(client: Client, question: Json) -> FoundRun | None:
     Its id may have been used again since, so each candidate is checked against the step's key.
     """
     id, key = question["workflowId"], question["key"]
+    newest = await describe(client, id)
+    # To look at another run of that id would start its keeper.
+    is_reused = newest and question["runId"] and newest.raw_info.first_run_id != question["runId"]
     for workflow_id, run_id in (
-        (id, None),
-        (names.keeper_id(id), None),
+        (id, question["runId"] if is_reused else None),
         (names.keeper_id(id, key), None),
-        (id, question["runId"]),
+        (names.keeper_id(id), None),
     ):
         try:
             found = await find(client, workflow_id, run_id)

@@ -17,6 +17,7 @@ from temporalio.service import RPCError
 
 from takeback.activities import child_runs
 from takeback.activities.alerts import send_alert
+from takeback.activities.handover import Handover
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, is_keeper_confirmed, start_keeper
 from takeback.contract import names
 from takeback.contract.json_type import Json
@@ -77,9 +78,11 @@ class PluginActivities:
         self._notifier = notifier
         self._searchable = (False, 0.0)
         self._background = _BackgroundWork()
+        self._handover = Handover(client, notifier.channels)
 
     def all(self) -> list[Callable[..., Any]]:
-        return [self.begin, self.pack, self.fetch, self.ask_child, self.keep, self.verify_keeper, self.notify]
+        of_keepers = [self.keep, self.verify_keeper, self.record_journal, self.claim_journal]
+        return [self.begin, self.pack, self.fetch, self.ask_child, *of_keepers, self.notify]
 
     @activity.defn(name=names.BEGIN_ACTIVITY)
     async def begin(self, question: Json) -> Json:
@@ -121,6 +124,14 @@ class PluginActivities:
     @activity.defn(name=names.VERIFY_ACTIVITY)
     async def verify_keeper(self, question: Json) -> bool | None:
         return await is_keeper_confirmed(self._client, question)
+
+    @activity.defn(name=names.RECORD_ACTIVITY)
+    async def record_journal(self, order: Json) -> Json | None:
+        return await self._handover.record(order)
+
+    @activity.defn(name=names.CLAIM_ACTIVITY)
+    async def claim_journal(self, order: Json) -> Json | None:
+        return await self._background.poll(order, lambda: self._handover.claim(order))
 
     @activity.defn(name=names.NOTIFY_ACTIVITY)
     async def notify(self, message: Json) -> None:

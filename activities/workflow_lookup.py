@@ -1,14 +1,14 @@
-"""Finds the workflow that answers for a run now: its own, or its keeper."""
+"""Finds the workflow that answers for a run now: its own, or its keeper, which it starts if there is none yet."""
 
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from temporalio.client import (
     Client,
+    WorkflowExecution,
     WorkflowExecutionDescription,
     WorkflowExecutionStatus,
     WorkflowHandle,
@@ -19,12 +19,21 @@ from temporalio.common import QueryRejectCondition, SearchAttributeKey, SearchAt
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from takeback.activities.finished_runs import CALL_TIMEOUT as CALL_TIMEOUT
+from takeback.activities.finished_runs import (
+    awaits_keeper,
+    describe,
+    ending_of,
+    execution_named,
+    history_before,
+    how_cut_off,
+    is_open,
+    last_holder,
+)
 from takeback.contract import names
 from takeback.contract.json_type import Json
 
-CALL_TIMEOUT = timedelta(seconds=10)
 _TRIES = 14
-_CUT_OFF = {WorkflowExecutionStatus.TERMINATED: "was terminated", WorkflowExecutionStatus.TIMED_OUT: "timed out"}
 _CLOSED: Json = {"closed": True, "needsPerson": False, "pending": None, "can": [], "undoUntil": None}
 
 
@@ -38,7 +47,7 @@ class FoundRun:
     """No workflow carries the run on, so its status says that it is closed."""
 
     async def query(self, name: str, fields: Json | None = None) -> Any:
-        ended = {"ended": _CUT_OFF[self.orphan.status]} if self.orphan and self.orphan.status else {}
+        ended = {"ended": how_cut_off(self.orphan)} if self.orphan else {}
         asked = {**(fields or {}), **ended}
         # An empty object would also be a valid request, for whoever intercepts it to send as one.
         return await self.handle.query(name, args=[asked] if asked else [], rpc_timeout=CALL_TIMEOUT)
@@ -46,10 +55,15 @@ class FoundRun:
 
 async def find(client: Client, workflow_id: str, run_id: str | None = None, asked: Json | None = None) -> FoundRun:
     """Find the workflow that answers for a run, with its status. `asked` goes to the status query."""
+    is_keepers_id = workflow_id.startswith(names.KEEPER_PREFIX)
+    if is_keepers_id and not run_id and not is_open(await describe(client, workflow_id)):
+        named = await execution_named(client, workflow_id)
+        if named and (await ending_of(named) or how_cut_off(named)):
+            return await _find_after(client, named, asked)
     try:
         return await _find(client, client.get_workflow_handle(workflow_id, run_id=run_id), asked)
     except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND or run_id or workflow_id.startswith(names.KEEPER_PREFIX):
+        if error.status != RPCStatusCode.NOT_FOUND or run_id or is_keepers_id:
             raise
         # Its history may have expired while it can still be undone.
         return await _find(client, client.get_workflow_handle(names.keeper_id(workflow_id)), asked)
@@ -65,25 +79,59 @@ async def _find(client: Client, handle: WorkflowHandle[Any, Any], asked: Json | 
         goes_on = ended.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
         if handle.run_id or not goes_on:
             break
-    keeper = await ended.memo_value(names.KEEPER_MEMO, None)
-    is_cut_off = ended.status in _CUT_OFF and not ended.workflow_type.startswith("takeback.")
-    if is_cut_off and not keeper and await _origin_of_keeper(client, handle.id) == ended.run_id:
-        keeper = names.keeper_id(handle.id)
-    if keeper and not handle.run_id:
+    if ended.workflow_type == names.KEEPER_WORKFLOW and not await ended.memo_value(names.ORIGIN_MEMO, None):
+        raise RPCError(f"The keeper {ended.id} has found no run to keep.", RPCStatusCode.NOT_FOUND, b"")
+    return await _find_after(client, ended, asked)
+
+
+async def _find_after(client: Client, ended: WorkflowExecutionDescription, asked: Json | None) -> FoundRun:
+    """Find what answers for the run of an execution that has closed."""
+    last = ended if ended.workflow_type == names.RUN_WORKFLOW else await last_holder(client, ended)
+    if is_open(last):
+        return await _find(client, client.get_workflow_handle(last.id), asked)
+    if keeper := await _keeper_without_claim(client, last):
         try:
             return await _find(client, client.get_workflow_handle(keeper), asked)
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
                 raise
-    elif is_cut_off and not keeper:
-        orphan = await _orphan(client, ended, asked)
+    elif await awaits_keeper(client, last):
+        if await ending_of(last):
+            return await _find_new_keeper(client, last, asked)
+        orphan = await find_orphan(client, last, asked)
         if orphan.status.get("protected"):
             return orphan
+    closed = FoundRun(client.get_workflow_handle(last.id, run_id=last.run_id), {})
     # A run that was terminated never learned of it.
-    return FoundRun(handle, {**await status_query(), **_CLOSED}, has_ended=True)
+    return FoundRun(closed.handle, {**await closed.query(names.STATUS_QUERY, asked), **_CLOSED}, has_ended=True)
 
 
-async def _orphan(client: Client, ended: WorkflowExecutionDescription, asked: Json | None) -> FoundRun:
+async def _find_new_keeper(client: Client, ended: WorkflowExecution, asked: Json | None) -> FoundRun:
+    keeper = await start_keeper_for(client, ended)
+    try:
+        return await _find(client, keeper, asked)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        raise _ask_again() from None  # Another keeper has claimed the journal first.
+
+
+def _ask_again() -> Exception:
+    """The error of a query to a run that is between two workflows."""
+    return WorkflowQueryFailedError(f"takeback: the run is {names.MOVING}. Ask again.")
+
+
+async def _keeper_without_claim(client: Client, ended: WorkflowExecutionDescription) -> str | None:
+    """The id of a keeper that `last_holder` does not see: one that is only starting, or one of release 0.3."""
+    if await ending_of(ended):
+        return None
+    if keeper := await ended.memo_value(names.KEEPER_MEMO, None):
+        return str(keeper)
+    usual = names.keeper_id(ended.id)
+    return usual if how_cut_off(ended) and await _origin_of(await describe(client, usual)) == ended.run_id else None
+
+
+async def find_orphan(client: Client, ended: WorkflowExecutionDescription, asked: Json | None = None) -> FoundRun:
     handle = client.get_workflow_handle(ended.id, run_id=ended.run_id)
     try:
         return FoundRun(handle, await FoundRun(handle, {}, ended).query(names.STATUS_QUERY, asked), ended)
@@ -91,50 +139,54 @@ async def _orphan(client: Client, ended: WorkflowExecutionDescription, asked: Js
         if names.MOVING not in error.message:
             raise
     # It was cut off before it had read its journal, which the history before it still has.
-    first = await anext(handle.fetch_history_events(page_size=1, rpc_timeout=CALL_TIMEOUT))
-    earlier = first.workflow_execution_started_event_attributes.continued_execution_run_id
-    handle = client.get_workflow_handle(ended.id, run_id=earlier)
+    handle = client.get_workflow_handle(ended.id, run_id=await history_before(client, ended))
     return FoundRun(handle, await FoundRun(handle, {}, ended).query(names.STATUS_QUERY, asked), ended)
 
 
-async def _origin_of_keeper(client: Client, run_id: str) -> str | None:
-    try:
-        keeper = await client.get_workflow_handle(names.keeper_id(run_id)).describe(rpc_timeout=CALL_TIMEOUT)
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
-        return None
-    return str(await keeper.memo_value(names.ORIGIN_MEMO, ""))
+async def _origin_of(keeper: WorkflowExecution | None) -> str | None:
+    return await keeper.memo_value(names.ORIGIN_MEMO, None) if keeper else None
 
 
 async def handle_for_requests(client: Client, found: FoundRun) -> WorkflowHandle[Any, Any]:
-    """Return the workflow that takes the run's requests.
+    """Return the workflow that takes the run's requests. For a workflow that was cut off, this starts a keeper."""
+    return await start_keeper_for(client, found.orphan) if found.orphan else found.handle
 
-    For a workflow that was cut off, this starts a keeper, which reads the journal from its history.
-    """
-    ended = found.orphan
-    if ended is None or ended.status is None:
-        return found.handle
-    keeper = client.get_workflow_handle(names.keeper_id(ended.id))
-    chunk = {"workflowId": ended.id, "runId": found.handle.run_id, "ended": _CUT_OFF[ended.status]}
-    state = SearchAttributeKey.for_keyword(names.STATE_ATTRIBUTE)
-    attributes = TypedSearchAttributes([pair for pair in ended.typed_search_attributes if pair.key.name == state.name])
-    while await _origin_of_keeper(client, ended.id) != ended.run_id:
-        try:
-            await client.start_workflow(
-                names.KEEPER_WORKFLOW,
-                {"luggage": {"pieces": [chunk]}, "channels": []},  # A carryover's payload and chunks, as stored.
-                id=keeper.id,
-                task_queue=ended.task_queue,
-                memo={names.LABEL_MEMO: ended.workflow_type, names.ORIGIN_MEMO: ended.run_id, names.RUN_MEMO: ended.id},
-                search_attributes=attributes,
-                rpc_timeout=CALL_TIMEOUT,
-            )
-        except WorkflowAlreadyStartedError:
-            if await _origin_of_keeper(client, ended.id) != ended.run_id:
-                with suppress(RPCError):
-                    await keeper.signal(names.STEP_ASIDE_SIGNAL, rpc_timeout=CALL_TIMEOUT)
-                await asyncio.sleep(0.2)
+
+async def origin_of_run(ended: WorkflowExecution) -> tuple[str, str]:
+    """The user's workflow and its last execution. The closed history that has the run may be a keeper's."""
+    workflow_id, run_id = (await ending_of(ended)).get("origin") or (ended.id, ended.run_id)
+    return workflow_id, run_id
+
+
+async def keeper_memo(ended: WorkflowExecution, keeper_id: str) -> Json:
+    workflow_id, run_id = await origin_of_run(ended)
+    memo = {names.LABEL_MEMO: await ended.memo_value(names.LABEL_MEMO, ended.workflow_type), names.ORIGIN_MEMO: run_id}
+    return {**memo, names.RUN_MEMO: workflow_id} if keeper_id == names.keeper_id(workflow_id) else memo
+
+
+async def start_keeper_for(client: Client, ended: WorkflowExecution) -> WorkflowHandle[Any, Any]:
+    """Start the keeper of a closed history, which reads the journal from there."""
+    workflow_id, run_id = await origin_of_run(ended)
+    newest = await execution_named(client, id := names.keeper_id(workflow_id))
+    if newest is None or newest.run_id != run_id:
+        id = names.name_of_execution(workflow_id, run_id)
+    keeper = client.get_workflow_handle(id)
+    attributes = [pair for pair in ended.typed_search_attributes if pair.key.name == names.STATE_ATTRIBUTE]
+    try:
+        await client.start_workflow(
+            names.KEEPER_WORKFLOW,
+            {"of": [ended.id, ended.run_id]},
+            id=id,
+            task_queue=ended.task_queue,
+            memo=await keeper_memo(ended, id),
+            search_attributes=TypedSearchAttributes(attributes),
+            rpc_timeout=CALL_TIMEOUT,
+        )
+    except WorkflowAlreadyStartedError:
+        if await _origin_of(await describe(client, id)) != run_id:
+            with suppress(RPCError):
+                await keeper.signal(names.STEP_ASIDE_SIGNAL, run_id, rpc_timeout=CALL_TIMEOUT)
+            raise _ask_again() from None
     return keeper
 
 

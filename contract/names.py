@@ -39,6 +39,8 @@ RUN_WORKFLOW: Final = "takeback.run"
 KEEPER_WORKFLOW: Final = "takeback.keeper"
 ARCHIVE_WORKFLOW: Final = "takeback.shelf"
 """It holds archived steps, or a chunk of a carryover on its way to the next history."""
+HELD_WORKFLOW: Final = "takeback.held"
+"""It wakes when a step's mail is due, in case the step's workflow has been cut off."""
 LOST_MACHINE_WORKFLOW: Final = "takeback.farewell"
 SHARED_QUEUE: Final = "takeback-runs"
 """Every worker of a cluster serves it."""
@@ -67,6 +69,7 @@ STATE_QUERY: Final = "takeback.state"
 CARRYOVER_QUERY: Final = "takeback.parcel"
 """It answers with a chunk of the packed `Carryover`."""
 ENTRIES_QUERY: Final = "takeback.entries"
+HOLDS_QUERY: Final = "takeback.holds"
 SAVED_RUN_QUERY: Final = "takeback.saved_run"
 LOG_GREW_SIGNAL: Final = "takeback.log_grew"
 SAVED_SIGNAL: Final = "takeback.saved"
@@ -107,6 +110,8 @@ KEEPER_MEMO: Final = "TakebackKeeper"
 KEEPER_RUN_MEMO: Final = "TakebackKeeperRun"
 RUN_MEMO: Final = "TakebackRun"
 ORIGIN_MEMO: Final = "TakebackOrigin"
+END_MEMO: Final = "TakebackEnd"
+"""Where a workflow has left its run: with a keeper, or in its own history until the undo window ends."""
 
 WATCH_ACTIVITY: Final = "takeback.watch"
 READ_ACTIVITY: Final = "takeback.read"
@@ -136,6 +141,9 @@ CHILD_ACTIVITY: Final = "takeback.ask_child"
 KEEP_ACTIVITY: Final = "takeback.keep"
 VERIFY_ACTIVITY: Final = "takeback.verify_keeper"
 APPROVAL_ACTIVITY: Final = "takeback.needs_approval"
+RECORD_ACTIVITY: Final = "takeback.record_journal"
+CLAIM_ACTIVITY: Final = "takeback.claim_journal"
+CHECK_HELD_ACTIVITY: Final = "takeback.check_held"
 NOTIFY_ACTIVITY: Final = "takeback.notify"
 STAND_IN_ACTIVITY: Final = "takeback.notify_instead"
 ANSWER_ACTIVITY: Final = "takeback.answer"
@@ -188,6 +196,16 @@ def handler(command: Command) -> str:
 def keeper_id(run_id: str, aside: str | None = None) -> str:
     """The id of a run's keeper. One whose run id is used again moves `aside`, to an id of its own."""
     return f"{KEEPER_PREFIX}{run_id}" + (f"/{aside[:12]}" if aside else "")
+
+
+def name_of_execution(run_id: str, execution_id: str) -> str:
+    """What a run is called once its id has been used again. A keeper that starts only then has this id."""
+    return f"{keeper_id(run_id)}/{execution_id}"
+
+
+def claim_id(execution_id: str) -> str:
+    """The id of the workflow that says which keeper has taken a closed history's journal. It can start only once."""
+    return f"{KEEPER_PREFIX}claim-{execution_id}"
 
 
 def lost_machine_workflow_id(key: str, epoch: int) -> str:

@@ -1,24 +1,27 @@
 """The workflows that the plugin adds to a worker: the keeper, and those that hold chunks of a run's state."""
 
 import asyncio
+import math
 
 from temporalio import workflow
 from temporalio.common import VersioningBehavior
+from temporalio.exceptions import ApplicationError, FailureError
 
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin import step_views
 from takeback.contract.plugin.carryover import CarryoverPayload, attach_archived_steps
+from takeback.contract.plugin.finishing import deadline_without_keeper
 from takeback.contract.rules.workflow_reports import CANCELLED_BY_TEMPORAL
 from takeback.workflows import run_transfer
 from takeback.workflows.hosts import step_archive, step_effects
 from takeback.workflows.hosts.steps import StepHost
 from takeback.workflows.messages import queries
-from takeback.workflows.messages.inbox import with_raw_payload
+from takeback.workflows.messages.inbox import decode, with_raw_payload
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.sdk import local_activities
-from takeback.workflows.sdk.payloads import serialize
+from takeback.workflows.sdk.payloads import raw, serialize
 from takeback.workflows.sdk.waiting import now, shield_from_cancel, until
 
 _LONGEST_PAUSE = 86400.0
@@ -29,13 +32,55 @@ class Keeper:
 
     def __init__(self) -> None:
         self._inbox = PluginInbox()
-        self._id_is_wanted = False
-        """A newer run with the same id needs this keeper's workflow id."""
-        workflow.set_signal_handler(names.STEP_ASIDE_SIGNAL, with_raw_payload(lambda *_: self._give_up_id()))
+        self._id_wanted_by: list[object] = []
+        self._origin = ""
+        """The execution whose journal it has claimed."""
+        step_aside = with_raw_payload(lambda *who: self._id_wanted_by.append(decode(who)))
+        workflow.set_signal_handler(names.STEP_ASIDE_SIGNAL, step_aside)
         queries.set_query_handlers(lambda: None)
 
-    def _give_up_id(self) -> None:
-        self._id_is_wanted = True
+    @property
+    def _id_is_wanted(self) -> bool:
+        """Whether another run with the same id needs this keeper's workflow id."""
+        return any(who != self._origin for who in self._id_wanted_by)
+
+    async def _claim(self, of: object) -> Json | None:
+        """Take the journal from a closed history. None if the run is open elsewhere, and the signals have gone there.
+
+        A signal-with-start gives no `of`, and the keeper's own id then says which run is meant.
+        """
+        info = workflow.info()
+        order = {"keeper": [info.workflow_id, info.first_execution_run_id], "of": of}
+        while True:
+            try:
+                answer: Json = await local_activities.poll_plugin_activity(
+                    names.CLAIM_ACTIVITY, order, math.inf, local_activities.UNTIL_DONE
+                )
+            except FailureError as error:  # This fails only the workflow task, which Temporal tries again.
+                raise RuntimeError("The run's journal cannot be read.") from error
+            if "start" in answer:
+                self._origin = answer["memo"][names.ORIGIN_MEMO]
+                return answer
+            self._inbox.transferring = True
+            workflow.upsert_memo({names.ORIGIN_MEMO: None})
+            await until(lambda: not self._inbox.callers)
+            if "problem" in answer:
+                raise ApplicationError(answer["problem"], type="takeback.NothingToKeep", non_retryable=True)
+            if await self._pass_signals_on(*answer["openIn"]):
+                return None
+            self._inbox.transferring = False
+
+    async def _pass_signals_on(self, workflow_id: str, run_id: str) -> bool:
+        """False if that workflow has closed meanwhile."""
+        handle = workflow.get_external_workflow_handle(workflow_id, run_id=run_id)
+        while await until(lambda: not self._inbox.callers) and (signals := self._inbox.take_all()):
+            for index, (name, args) in enumerate(signals):
+                try:
+                    await handle.signal(name, args=[raw(arg) for arg in args])
+                except FailureError:
+                    self._inbox.put_first(signals[index:])
+                    return False
+        return True
 
     async def _is_confirmed_by(self, origin: Json) -> bool:
         """Wait until the workflow that started this keeper has closed, and return whether it named this one.
@@ -57,6 +102,12 @@ class Keeper:
 
     async def keep(self, start: Json) -> None:
         local_activities.choose_local_or_regular()
+        claimed: Json | None = {}
+        if "luggage" not in start:
+            if (claimed := await self._claim(start.get("of"))) is None:
+                return
+            start = claimed["start"]
+        assert claimed is not None
         payload = CarryoverPayload.model_validate(start["luggage"])  # The carryover's stored key.
         carryover = await run_transfer.unpack(payload)
         self._inbox.put_first(payload.signals)
@@ -64,13 +115,13 @@ class Keeper:
             step_views.orphan(carryover, ended, now())
         attach_archived_steps(carryover)
         queries.set_query_handlers(lambda: carryover)
-        memo = {}
+        memo = claimed.get("memo", {})
         setup = carryover.state.setup
         if origin := start.pop("origin", None):
             if not await self._is_confirmed_by(origin):
                 return
             memo = {names.LABEL_MEMO: setup.label, names.RUN_MEMO: setup.run_id, names.ORIGIN_MEMO: origin["runId"]}
-        host = StepHost(carryover, self._inbox, Visibility(memo=memo), start["channels"])
+        host = StepHost(carryover, self._inbox, Visibility(claimed.get("searchable", False), memo), start["channels"])
         recovery, state = host.recovery, host.state
 
         def cancelled() -> bool:
@@ -80,8 +131,18 @@ class Keeper:
             wanted = self._id_is_wanted or workflow.info().is_continue_as_new_suggested()
             return recovery.needs_new_history or (wanted and not state.closing and host.nothing_pending)
 
+        def has_done_what_was_pending() -> bool:
+            if "endsAfterPending" not in start or state.untold or not host.nothing_pending:
+                return False
+            # Whoever has sent it a request may send the next one as a plain signal.
+            was_asked = state.refusals != refusals or any(event.actor == "human" for event in state.events[events:])
+            return not was_asked and deadline_without_keeper(carryover) is not None
+
+        events, refusals = len(state.events), state.refusals
+        if claimed and (window_ends := recovery.run.window_ends) and window_ends <= workflow.now():
+            recovery.shut("The undo window has ended.")  # Before it reads the request that has started it.
         recovery.start(may_span_histories=True)
-        await recovery.wait(lambda: state.closed or cancelled() or needs_new_history())
+        await recovery.wait(lambda: state.closed or cancelled() or needs_new_history() or has_done_what_was_pending())
         if cancelled() or state.closed:
             if not state.closed:
                 recovery.shut(CANCELLED_BY_TEMPORAL)
@@ -93,7 +154,11 @@ class Keeper:
         elif self._id_is_wanted:
             await run_transfer.hand_to_keeper(host, aside=True)
         else:
+            deadline = deadline_without_keeper(carryover) if has_done_what_was_pending() else None
+            origin = start.pop("endsAfterPending", None)
             payload = await run_transfer.pack(host)
+            if deadline and await run_transfer.record_journal(host, payload, deadline, origin):
+                return
             payload.signals = self._inbox.take_all()
             if cancelled() and not state.closing:  # Continue-as-new would lose the cancel.
                 payload.signals.append((names.handler("close"), [serialize({"reason": CANCELLED_BY_TEMPORAL})]))
@@ -106,8 +171,8 @@ class KeeperWorkflow:
         self._keeper = Keeper()
 
     @workflow.run
-    async def run(self, start: Json) -> None:
-        await shield_from_cancel(asyncio.create_task(self._keeper.keep(start)))
+    async def run(self, start: Json | None = None) -> None:
+        await shield_from_cancel(asyncio.create_task(self._keeper.keep(start or {})))
 
 
 @workflow.defn(name=names.ARCHIVE_WORKFLOW, sandboxed=False)
@@ -128,7 +193,7 @@ class ArchiveWorkflow:
 @workflow.defn(name=names.KEEPER_WORKFLOW, sandboxed=False, versioning_behavior=VersioningBehavior.AUTO_UPGRADE)
 class VersionedKeeperWorkflow(KeeperWorkflow):
     @workflow.run
-    async def run(self, start: Json) -> None:
+    async def run(self, start: Json | None = None) -> None:
         await super().run(start)
 
 

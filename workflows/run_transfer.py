@@ -1,7 +1,8 @@
-"""Transfers a plugin's run to another history: across continue-as-new, or to its keeper."""
+"""Transfers a plugin's run: across continue-as-new, to its keeper, or to its closing history for a later keeper."""
 
 import math
 from contextlib import suppress
+from datetime import datetime
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
@@ -9,6 +10,7 @@ from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin.carryover import CHUNK_SIZE, INLINE_SIZE, Carryover, CarryoverPayload, ChunkRef, chunks_of
+from takeback.contract.plugin.finishing import deadline_without_keeper
 from takeback.workflows.hosts.steps import StepHost
 from takeback.workflows.sdk.local_activities import UNTIL_DONE, are_local, poll_plugin_activity, run_plugin_activity
 from takeback.workflows.sdk.payloads import raw
@@ -57,19 +59,58 @@ async def unpack(payload: CarryoverPayload) -> Carryover:
     return Carryover.unpack("".join(texts))
 
 
-async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = False) -> None:
+async def record_journal(host: StepHost, payload: CarryoverPayload, deadline: datetime, origin: Json) -> bool:
+    """Leave the run in this history, from which its first request starts a keeper. False if it needs one now.
+
+    `origin` is the user's workflow, as `as_origin` gives it. Lookups begin there, so it must be retained too.
+    """
+    info = workflow.info()
+    order = {
+        "journal": payload.wire(),
+        "seconds": deadline.timestamp() - origin["endedAt"],
+        "freeId": None if info.workflow_type == names.KEEPER_WORKFLOW else names.keeper_id(info.workflow_id),
+    }
+    try:
+        is_recorded = await run_plugin_activity(names.RECORD_ACTIVITY, order, attempts=1)
+    except FailureError:
+        return False
+    await until(lambda: not host.inbox.callers)
+    if not is_recorded or host.inbox.requests or host.inbox.reports:
+        return False
+    ending = {"undoUntil": deadline.isoformat(), "origin": [origin["workflowId"], origin["runId"]]}
+    workflow.upsert_memo({names.END_MEMO: {"runId": info.run_id, **ending}})
+    return True
+
+
+def as_origin() -> Json:
+    info = workflow.info()
+    return {"workflowId": info.workflow_id, "runId": info.run_id, "endedAt": workflow.time()}
+
+
+def _name_keeper(id: str, run_id: str) -> None:
+    ending = {"runId": workflow.info().run_id, "keeper": [id, run_id]}
+    workflow.upsert_memo({names.KEEPER_MEMO: id, names.KEEPER_RUN_MEMO: run_id, names.END_MEMO: ending})
+
+
+async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = False, may_wait: bool = False) -> None:
     """Start the run's keeper, and forward the signals that are still queued.
 
+    With `may_wait`, a run with nothing pending only records its journal, and its first request starts the keeper.
     With `aside`, the keeper gets an id of its own, because a newer run needs the usual one. With `at_once`, it is
     started within this workflow task if that is possible.
     """
     setup, info = host.state.setup, workflow.info()
     payload = await pack(host)
-    start = {"luggage": payload.wire(), "channels": list(host.channels)}  # "luggage" is the carryover's stored key.
+    start: Json = {"luggage": payload.wire(), "channels": list(host.channels)}  # "luggage" is its stored key.
+    if may_wait and host.step_log.rules.revision >= 2:
+        if (deadline := deadline_without_keeper(host.carryover)) is None:
+            start["endsAfterPending"] = as_origin()
+        elif await record_journal(host, payload, deadline, as_origin()):
+            return
     fits_in_this_task = at_once and payload.packed and are_local()
     if fits_in_this_task and await _start_within_task(host, start):
         return
-    memo = {names.LABEL_MEMO: setup.label, names.ORIGIN_MEMO: info.original_execution_run_id}
+    memo = {names.LABEL_MEMO: setup.label, names.ORIGIN_MEMO: info.run_id}
     ids = [] if aside else [names.keeper_id(setup.run_id)] * _TRIES_FOR_THE_ID
     ids += [names.keeper_id(setup.run_id, setup.parent_key or setup.key), names.keeper_id(setup.run_id, setup.key)]
     for tried, id in enumerate(ids):
@@ -91,7 +132,7 @@ async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = Fa
                 with suppress(FailureError):
                     await workflow.get_external_workflow_handle(id).signal(names.STEP_ASIDE_SIGNAL)
                 await workflow.sleep(0.05 * 2**tried)
-    workflow.upsert_memo({names.KEEPER_MEMO: keeper.id})
+    _name_keeper(keeper.id, keeper.first_execution_run_id or "")
     await _forward_signals(host, keeper.id)
 
 
@@ -114,7 +155,7 @@ async def _start_within_task(host: StepHost, start: Json) -> bool:
     except FailureError:
         return False
     if keeper_run:
-        workflow.upsert_memo({names.KEEPER_MEMO: request["id"], names.KEEPER_RUN_MEMO: keeper_run})
+        _name_keeper(names.keeper_id(state.setup.run_id), keeper_run)
         await _forward_signals(host, names.keeper_id(state.setup.run_id))
     return bool(keeper_run)
 

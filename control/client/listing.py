@@ -18,6 +18,7 @@ from takeback.activities.workflow_lookup import CALL_TIMEOUT
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
+from takeback.control.client.later_workflows import LaterWorkflows
 from takeback.control.client.operator import listed_run
 
 PAGE = 50
@@ -73,9 +74,9 @@ class RunSearch:
         vocabulary = " ".join(self.vocabulary).casefold()
         return [word for word in self.words if word not in vocabulary]
 
-    async def find(self, execution: WorkflowExecution, kept: set[str]) -> Json | None:
+    async def find(self, execution: WorkflowExecution, kept: set[str], later: LaterWorkflows) -> Json | None:
         # Where something is hidden, the shortcut would tell by the time that it saves whether a guess is in it.
-        run = await listed_run(execution, kept) if self.as_shown or self._may_match(execution) else None
+        run = await listed_run(execution, kept, later) if self.as_shown or self._may_match(execution) else None
         if run and self.as_shown:
             run = await asyncio.to_thread(self.as_shown, run)
         return run if run and self._matches(run) else None
@@ -99,8 +100,9 @@ async def page_of_runs(client: Client, search: RunSearch, page: str) -> Json:
     waiting = await _needing_a_person(client)
     runs: list[Json] = []
     kept: set[str] = set()
-    async for position, execution in _in_order(client, waiting, first, _SCANNED_AT_ONCE if search.words else PAGE + 1):
-        run = await search.find(execution, kept)
+    later, at_once = LaterWorkflows(), _SCANNED_AT_ONCE if search.words else PAGE + 1
+    async for position, execution in _in_order(client, waiting, first, at_once, later):
+        run = await search.find(execution, kept, later)
         if run is None or run["needsPerson"] != (position.part == 0):
             continue
         if len(runs) == PAGE:
@@ -110,11 +112,12 @@ async def page_of_runs(client: Client, search: RunSearch, page: str) -> Json:
 
 
 async def _in_order(
-    client: Client, waiting: list[WorkflowExecution], position: _PagePosition, at_once: int
+    client: Client, waiting: list[WorkflowExecution], position: _PagePosition, at_once: int, later: LaterWorkflows
 ) -> AsyncIterator[tuple[_PagePosition, WorkflowExecution]]:
     while position.part <= len(_THE_OTHERS):
         query = _THE_OTHERS.get(position.part)
         executions, cursor = await _fetch(client, query, position.cursor, at_once) if query else (waiting, "")
+        await later.look_up(client, executions[position.skip :])
         for index, execution in enumerate(executions[position.skip :], position.skip):
             yield _PagePosition(position.part, position.cursor, index), execution
         position = _PagePosition(position.part, cursor) if cursor else _PagePosition(position.part + 1)

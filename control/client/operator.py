@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,16 +22,19 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError, RPCStatusCode
 
+from takeback.activities.finished_runs import ending_of, how_cut_off
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun, find, handle_for_requests
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.text import clean, printable
+from takeback.control.client.later_workflows import LaterWorkflows
 from takeback.control.client.request_redaction import OutgoingRequest
 from takeback.store.home import Home
 
 T = TypeVar("T")
 
+_PAGE = 250
 _TRANSIENT = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -160,12 +164,15 @@ class Operator:
         async def listing() -> list[Json]:
             found: list[Json] = []
             kept: set[str] = set()
-            async for execution in self._client.list_workflows(" AND ".join(clauses), rpc_timeout=CALL_TIMEOUT):
-                run = await listed_run(execution, kept)
-                if run and (run["needsPerson"] or not needs_person):
-                    found.append(run)
-                if len(found) == limit:
-                    break
+            later = LaterWorkflows()
+            pages = self._client.list_workflows(" AND ".join(clauses), page_size=_PAGE, rpc_timeout=CALL_TIMEOUT)
+            while len(found) != limit and (pages.current_page is None or pages.next_page_token):
+                await pages.fetch_next_page()
+                await later.look_up(self._client, pages.current_page or ())
+                for execution in pages.current_page or ():
+                    run = await listed_run(execution, kept, later)
+                    if run and (run["needsPerson"] or not needs_person) and len(found) != limit:
+                        found.append(run)
             return sorted(found, key=lambda run: run["startedAt"], reverse=True)
 
         return await self._call(None, listing)
@@ -265,7 +272,7 @@ def _is_replaced(execution: WorkflowExecution, kept: set[str]) -> bool:
     return False
 
 
-async def listed_run(execution: WorkflowExecution, kept: set[str]) -> Json | None:
+async def listed_run(execution: WorkflowExecution, kept: set[str], later: LaterWorkflows) -> Json | None:
     """Return an execution as a row of the list, or None if a keeper or a later execution stands for it.
 
     `kept` gathers what has been listed, newest first.
@@ -275,13 +282,21 @@ async def listed_run(execution: WorkflowExecution, kept: set[str]) -> Json | Non
     memo = await _own_memo(execution)
     kept.add(memo.get(names.ORIGIN_MEMO, ""))
     if execution.workflow_type == names.KEEPER_WORKFLOW and names.ORIGIN_MEMO not in memo:
-        return None  # It was started by a task that Temporal then discarded.
-    if memo.get(names.KEEPER_MEMO) or execution.run_id in kept:
+        return None  # It has found no run to keep.
+    if memo.get(names.KEEPER_MEMO) or execution.run_id in kept or later.has_keeper(execution):
         return None
     is_plugin = execution.workflow_type != names.RUN_WORKFLOW
     closed = execution.status != WorkflowExecutionStatus.RUNNING
+    run_id = memo.get(names.RUN_MEMO) or execution.id
+    started = memo.get(names.STARTED_MEMO) or execution.start_time.isoformat()
+    ending = await ending_of(execution)
+    if undo_until := ending.get("undoUntil"):
+        closed = datetime.fromisoformat(undo_until) <= datetime.now(UTC)
+    if undo_until or how_cut_off(execution) or execution.workflow_type == names.KEEPER_WORKFLOW:
+        run_id, origin = ending.get("origin") or (run_id, memo.get(names.ORIGIN_MEMO, execution.run_id))
+        run_id = later.name_of(execution, run_id, origin, datetime.fromisoformat(started))
     return {
-        "runId": memo.get(names.RUN_MEMO) or execution.id,
+        "runId": run_id,
         "workflowId": execution.id,
         "way": "plugin" if is_plugin else "attached" if memo.get(names.ATTACHED_MEMO) else "supervised",
         "state": memo.get(names.STATE_ATTRIBUTE),
@@ -293,7 +308,7 @@ async def listed_run(execution: WorkflowExecution, kept: set[str]) -> Json | Non
         "closed": closed,
         "label": memo.get(names.LABEL_MEMO),
         "workspace": memo.get(names.WORKSPACE_MEMO),
-        "startedAt": memo.get(names.STARTED_MEMO) or execution.start_time.isoformat(),
+        "startedAt": started,
     }
 
 

@@ -263,7 +263,8 @@ class Execution:
         needs_keeper = state.journal.anything_in_effect or may_change or state.state == "taken-over"
         if needs_keeper and not state.closed:
             # The server takes signals for as long as the workflow is open, and its code would never see them.
-            await run_transfer.hand_to_keeper(host, at_once=error is None and host.step_log.messages_seen > 0)
+            at_once = error is None and host.step_log.messages_seen > 0
+            await run_transfer.hand_to_keeper(host, at_once=at_once, may_wait=not self.continues)
             for name, _ in self.handlers.late:
                 workflow.logger.warning("The signal %r came after the workflow's code had ended.", name)
         else:

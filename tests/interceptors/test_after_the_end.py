@@ -12,6 +12,7 @@ from support.harness.plugin_worker import eventually
 async def test_a_finished_workflow_is_operated_by_a_plain_signal_to_its_keeper(plugin_worker):
     run = await plugin_worker.start("Trip", "book a", "book b")
     assert await run.result() == ["a#1", "b#2"]
+    assert (await run.status())["workflowId"] == f"takeback/{run.id}"
     await plugin_worker.client.get_workflow_handle(f"takeback/{run.id}").signal("recovery.undo")
     await run.when(lambda status: status["actions"][1]["status"] == "reverted")
     assert (plugin_worker.world.booked, (await run.refusal("redo")).code) == (["a"], "nothing_to_do")

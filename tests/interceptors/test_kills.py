@@ -77,7 +77,13 @@ class Morgue(PluginWorker):
 
     async def kept(self, id):
         assert await self.ends(await self.begin(id, "Hiring", "hire a")) is None
-        await self.client.get_workflow_handle(names.keeper_id(id)).signal("recovery.rollback")
+        await self.client.start_workflow(
+            names.KEEPER_WORKFLOW,
+            id=names.keeper_id(id),
+            task_queue=(await self.client.get_workflow_handle(id).describe()).task_queue,
+            start_signal="recovery.rollback",
+            task_timeout=TIMEOUT,
+        )
         await self.shows(names.keeper_id(id), "restored")
         return ["hire a", "dismiss a"]
 
@@ -95,7 +101,7 @@ POINTS = {
     "saga": ["after takeback.begin", *around("hire a", "hire b", "dismiss b", "dismiss a")],
     "local": ["after hire a", "after dismiss a"],
     "started_again": ["after dismiss a", "as it continues as new", "as it begins again"],
-    "kept": ["before the keeper is started", "after the keeper is started", "as the keeper begins", "after dismiss a"],
+    "kept": [*around(names.RECORD_ACTIVITY, names.CLAIM_ACTIVITY), "as the keeper begins", "after dismiss a"],
 }
 
 

@@ -41,7 +41,7 @@ async def test_a_run_that_starts_again_twice_keeps_its_checkpoints_and_replays(p
     assert world.log.count("book a") == 1
     await replay(await plugin_worker.client.get_workflow_handle(run.id, run_id=first.run_id).fetch_history())
     await replay(await run.handle.fetch_history())
-    await replay(await plugin_worker.client.get_workflow_handle(f"takeback/{run.id}").fetch_history())
+    await replay(await plugin_worker.client.get_workflow_handle((await run.status())["workflowId"]).fetch_history())
 
 
 async def test_signals_and_updates_of_the_first_pass_come_again_in_their_places(plugin_worker):

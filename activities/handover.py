@@ -1,0 +1,139 @@
+"""Passes a finished run to its keeper through its closed history: records the journal, and lets one keeper take it."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowQueryFailedError
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
+
+from takeback.activities import finished_runs
+from takeback.activities.finished_runs import CALL_TIMEOUT, describe, ending_of, how_cut_off, is_open, last_holder
+from takeback.activities.workflow_lookup import find_orphan, keeper_memo
+from takeback.contract import names
+from takeback.contract.json_type import Json
+
+_ASK_AGAIN_AFTER = 60.0
+_TRIES_FOR_THE_ID = 10
+
+
+class Handover:
+    def __init__(self, client: Client, channels: list[str]) -> None:
+        self._client = client
+        self._channels = channels
+        self._retention = (0.0, 0.0)
+
+    async def record(self, order: Json) -> Json | None:
+        """Return the journal, which puts it in the history. None if the run needs its keeper now."""
+        if await self._retention_seconds() < order["seconds"]:
+            return None
+        if order["freeId"] and not await self._free(order["freeId"]):
+            return None
+        journal: Json = order["journal"]
+        return journal
+
+    async def _retention_seconds(self) -> float:
+        """For how long the namespace keeps a closed history. 0 if that is not known."""
+        seconds, until = self._retention
+        if time.monotonic() >= until:
+            request = DescribeNamespaceRequest(namespace=self._client.namespace)
+            try:
+                answer = await self._client.workflow_service.describe_namespace(request, timeout=CALL_TIMEOUT / 4)
+                seconds = answer.config.workflow_execution_retention_ttl.ToSeconds()
+            except RPCError:
+                seconds = 0
+            self._retention = (seconds, time.monotonic() + _ASK_AGAIN_AFTER)
+        return seconds
+
+    async def _free(self, keeper_id: str) -> bool:
+        """Move an earlier run's keeper aside, since a signal to this id is meant for the newest run."""
+        for tried in range(_TRIES_FOR_THE_ID):
+            if not is_open(keeper := await describe(self._client, keeper_id)):
+                return True
+            assert keeper
+            with suppress(RPCError):
+                handle = self._client.get_workflow_handle(keeper_id, run_id=keeper.run_id)
+                await handle.signal(names.STEP_ASIDE_SIGNAL, rpc_timeout=CALL_TIMEOUT)
+            await asyncio.sleep(0.05 * (tried + 1))
+        return False
+
+    async def claim(self, order: Json) -> Json:
+        """Give a keeper the run that it was started for.
+
+        The answer has its `start`, or the workflow that the run is `openIn`, or the `problem`.
+        """
+        client, (keeper_id, keeper_run) = self._client, order["keeper"]
+        named = await (
+            describe(client, *order["of"]) if order["of"] else finished_runs.execution_named(client, keeper_id)
+        )
+        if named is None or not keeper_id.startswith(names.KEEPER_PREFIX):
+            return {"problem": f"{keeper_id} names no workflow that is retained. Use {names.keeper_id('WORKFLOW_ID')}."}
+        ended = await last_holder(client, named, stop_before=keeper_run)
+        if is_open(ended):
+            return {"openIn": [ended.id, ended.run_id]}
+        if (journal := await self._journal_of(ended)) is None:
+            return {"problem": f"Run {named.id} is closed, or was never protected. {names.CLOSING_NOTE}"}
+        earlier = await self._keeper_of_release_3(ended)
+        claimant = (earlier.id, earlier.run_id) if earlier else (keeper_id, keeper_run)
+        if await self._write_claim(ended, *claimant) != keeper_run:
+            if is_open(holder := await last_holder(client, ended)):
+                return {"openIn": [holder.id, holder.run_id]}
+            return {"problem": f"Run {named.id} is closed. {names.CLOSING_NOTE}"}
+        return {
+            "start": {"luggage": journal, "channels": self._channels},
+            "memo": await keeper_memo(ended, keeper_id),
+            "searchable": any(pair.key.name == names.STATE_ATTRIBUTE for pair in ended.typed_search_attributes),
+        }
+
+    async def _journal_of(self, ended: WorkflowExecutionDescription) -> Json | None:
+        """The carryover's payload. That of a workflow which was cut off refers to its history, for a replay."""
+        if ending := await ending_of(ended):
+            return await finished_runs.recorded_journal(self._client, ended) if "undoUntil" in ending else None
+        if not (how := how_cut_off(ended)) or await ended.memo_value(names.KEEPER_MEMO, None):
+            return None
+        try:
+            orphan = await find_orphan(self._client, ended)
+        except WorkflowQueryFailedError:
+            if await ended.memo_value(names.STATE_ATTRIBUTE, None):
+                raise  # It is a run, and may replay once its code is deployed again.
+            return None
+        chunk = {"workflowId": ended.id, "runId": orphan.handle.run_id, "ended": how}
+        return {"pieces": [chunk]} if orphan.status.get("protected") else None
+
+    async def _keeper_of_release_3(self, ended: WorkflowExecutionDescription) -> WorkflowExecution | None:
+        """The keeper that release 0.3 has started for a workflow that was cut off. It left no claim."""
+        if await ending_of(ended):
+            return None
+        id = finished_runs.quoted_for_query(names.keeper_id(ended.id))
+        query = f"WorkflowId = {id} AND ExecutionStatus != 'Running'"
+        with suppress(RPCError):  # The worker's credentials may not list.
+            async for keeper in self._client.list_workflows(query, rpc_timeout=CALL_TIMEOUT):
+                has_served = await keeper.memo_value(names.STATE_ATTRIBUTE, None)
+                if has_served and await keeper.memo_value(names.ORIGIN_MEMO, None) == ended.run_id:
+                    return keeper
+        return None
+
+    async def _write_claim(self, ended: WorkflowExecution, keeper_id: str, keeper_run: str) -> str:
+        """Claim a history's journal, and return which keeper has it.
+
+        A second keeper would know nothing of what the first has undone. The claim closes later than that history, and
+        so is retained for longer.
+        """
+        id = names.claim_id(ended.run_id)
+        try:
+            await self._client.start_workflow(
+                names.ARCHIVE_WORKFLOW,
+                "",
+                id=id,
+                task_queue=ended.task_queue,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                memo={names.KEEPER_MEMO: keeper_id, names.KEEPER_RUN_MEMO: keeper_run},
+                rpc_timeout=CALL_TIMEOUT,
+            )
+        except WorkflowAlreadyStartedError:
+            claim = await self._client.get_workflow_handle(id).describe(rpc_timeout=CALL_TIMEOUT)
+            return str(await claim.memo_value(names.KEEPER_RUN_MEMO))
+        return keeper_run

@@ -1,0 +1,165 @@
+"""A finished run leaves no workflow open, and its first request starts its keeper."""
+
+import asyncio
+import os
+import re
+import shlex
+import subprocess
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.service import RPCError, RPCStatusCode
+
+from support.harness.plugin_worker import PluginWorker, eventually, replay
+from support.workflows.trips import Chat
+from takeback.activities.finished_runs import describe, ending_of, is_open
+from takeback.contract import names
+
+MANUAL = Path(__file__).parents[2] / "docs" / "finished-runs.md"
+
+
+@pytest.fixture
+async def served(unstarted_worker):
+    async with unstarted_worker.worker(max_cached_workflows=100):
+        yield unstarted_worker
+
+
+@pytest.fixture
+def signal_with_start(unstarted_worker, temporal_cli, shared_server, tmp_path):
+    """Runs the manual's own command."""
+    [command] = re.findall(r"(?s)```sh\ntemporal (workflow signal-with-start.*?)```", MANUAL.read_text())
+
+    async def send(run_id):
+        words = shlex.split(command.replace("\\\n", "").replace("RUN", run_id).replace("QUEUE", unstarted_worker.queue))
+        argv = [temporal_cli, *words, "--address", shared_server["address"]]
+        env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
+        await asyncio.to_thread(subprocess.run, argv, env=env, check=True, capture_output=True)
+        return unstarted_worker.client.get_workflow_handle(names.keeper_id(run_id))
+
+    return send
+
+
+async def finished(plugin_worker, *plan, name="Trip", **options):
+    run = await plugin_worker.start(name, *plan, **options)
+    await run.result()
+    return run
+
+
+async def listed(plugin_worker, id, expected):
+    async def rows():
+        found = await plugin_worker.operator.runs(f"WorkflowId STARTS_WITH '{id}'")
+        return [(each["runId"], each["state"], each["closed"]) for each in found] == expected
+
+    await eventually(rows)
+
+
+@pytest.mark.parametrize("cached", [100, 0])
+async def test_a_finished_run_has_no_workflow_and_is_rolled_back_with_its_code_gone(unstarted_worker, cached):
+    served = unstarted_worker
+    async with served.worker(max_cached_workflows=cached):
+        run = await finished(served, "book a", "book b")
+        await listed(served, run.id, [(run.id, "acted", False)])
+        assert await describe(served.client, names.keeper_id(run.id)) is None
+    async with served.worker(workflows=[Chat], max_cached_workflows=cached):
+        status = await run.status()
+        assert (status["workflowId"], status["closed"]) == (names.keeper_id(run.id), False)
+        assert status["undoUntil"] == (await ending_of(await run.handle.describe()))["undoUntil"]
+        assert (await run.do("rollback"))["reverted"] == ["a2", "a1"]
+    assert [call.result.hotel for call in served.world.calls] == ["b", "a"]
+    await listed(served, run.id, [(run.id, "restored", False)])
+    for id in (run.id, names.keeper_id(run.id)):
+        await replay(await served.client.get_workflow_handle(id).fetch_history())
+
+
+async def test_the_manuals_signal_with_start_rolls_back_once(served, signal_with_start):
+    run = await finished(served, "book a")
+    await signal_with_start(run.id)
+    await served.called("release a")
+    await run.do("close")
+    await served.client.get_workflow_handle(names.keeper_id(run.id)).result()
+    with pytest.raises(WorkflowFailureError) as failed:
+        await (await signal_with_start(run.id)).result()
+    status = await run.status()
+    assert (status["state"], status["closed"], "is closed" in failed.value.cause.message) == ("restored", True, True)
+    assert served.world.log == ["book a", "release a"]
+
+
+@pytest.mark.parametrize("is_terminated", [False, True])
+async def test_a_signal_with_start_reaches_a_workflow_that_has_not_finished(served, signal_with_start, is_terminated):
+    run = await served.start("Trip", "book a", "wait never")
+    await run.when(lambda status: status["actionCount"] and not status["inFlight"])
+    if is_terminated:
+        await run.handle.terminate()
+    await signal_with_start(run.id)
+    status = await run.when(lambda status: status["state"] == "restored")
+    assert (status["workflowEnded"], served.world.log) == (is_terminated, ["book a", "release a"])
+
+
+async def test_a_request_after_the_undo_window_undoes_nothing(served, signal_with_start):
+    run = await finished(served, "book a", name="Impatient")
+    deadline = datetime.fromisoformat((await ending_of(await run.handle.describe()))["undoUntil"])
+    await eventually(lambda: datetime.now(UTC) > deadline)
+    await listed(served, run.id, [(run.id, "acted", True)])
+    await (await signal_with_start(run.id)).result()
+    assert ([each["code"] for each in (await run.status())["refusals"]], served.world.booked) == (["closed"], ["a"])
+
+
+async def test_each_run_of_a_reused_id_is_reached_and_has_one_keeper_ever(served, signal_with_start):
+    closed = await finished(served, "book closed")
+    id, names_of = closed.id, {}
+
+    async def note(what):
+        names_of[what] = names.name_of_execution(id, (await closed.handle.describe()).run_id)
+
+    await note("closed")
+    await closed.do("rollback")
+    await closed.do("close")
+    for what in ("unasked", "asked", "newest"):
+        run = await finished(served, f"book {what}", id=id)
+        await note(what)
+        if what == "asked":
+            await run.status()
+    await signal_with_start(id)
+    await served.called("release newest")
+
+    async def names_listed():
+        found = [each["runId"] for each in await served.operator.runs(f"WorkflowId STARTS_WITH '{id}'")]
+        return len(found) == len(set(found)) == 4 and found[0] == id and found
+
+    assert (await eventually(names_listed))[2:] == [names_of["unasked"], names_of["closed"]]
+    assert (await served.run(names_of["closed"]).refusal("rollback")).code == "closed"
+    for what in ("unasked", "asked"):
+        await served.run(names_of[what]).do("rollback")
+    released = [line.removeprefix("release ") for line in served.world.log if line.startswith("release")]
+    assert released == ["closed", "newest", "unasked", "asked"]
+
+
+async def test_a_keeper_starts_at_once_if_the_history_would_go_before_the_undo_window_ends(client):
+    request = RegisterNamespaceRequest(namespace=uuid.uuid4().hex)
+    request.workflow_execution_retention_period.FromSeconds(86400)
+    await client.workflow_service.register_namespace(request)
+    served = PluginWorker(Client(client.service_client, namespace=request.namespace))
+
+    async def is_known():
+        with suppress(RPCError):
+            return await served.client.count_workflows("")
+
+    await eventually(is_known)
+    async with served.worker(max_cached_workflows=100):
+        long, short = await finished(served, "book a"), await finished(served, "book b", name="Impatient")
+    keepers = [await describe(served.client, names.keeper_id(run.id)) for run in (long, short)]
+    assert (is_open(keepers[0]), keepers[1]) == (True, None)
+
+
+async def test_a_keeper_starts_at_once_if_the_retention_may_not_be_read(served, monkeypatch):
+    async def refuse(*_, **__):
+        raise RPCError("Request unauthorized.", RPCStatusCode.PERMISSION_DENIED, b"")
+
+    monkeypatch.setattr(served.client.workflow_service, "describe_namespace", refuse)
+    run = await finished(served, "book a")
+    assert is_open(await describe(served.client, names.keeper_id(run.id)))

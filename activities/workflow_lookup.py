@@ -101,6 +101,8 @@ async def _find_after(client: Client, ended: WorkflowExecutionDescription, asked
         orphan = await find_orphan(client, last, asked)
         if orphan.status.get("protected"):
             return orphan
+    elif last.workflow_type != names.RUN_WORKFLOW and await last_holder(client, last) is not last:
+        return await _find_after(client, last, asked)  # A keeper has claimed it only just now.
     closed = FoundRun(client.get_workflow_handle(last.id, run_id=last.run_id), {})
     # A run that was terminated never learned of it.
     return FoundRun(closed.handle, {**await closed.query(names.STATUS_QUERY, asked), **_CLOSED}, has_ended=True)

@@ -17,7 +17,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from support.harness.plugin_worker import PluginWorker, eventually, replay
 from support.workflows.trips import Chat
-from takeback.activities.finished_runs import describe, ending_of, is_open
+from takeback.activities import workflow_lookup
+from takeback.activities.finished_runs import awaits_keeper, describe, ending_of, is_open
 from takeback.contract import names
 
 MANUAL = Path(__file__).parents[2] / "docs" / "finished-runs.md"
@@ -87,6 +88,18 @@ async def test_the_manuals_signal_with_start_rolls_back_once(served, signal_with
     status = await run.status()
     assert (status["state"], status["closed"], "is closed" in failed.value.cause.message) == ("restored", True, True)
     assert served.world.log == ["book a", "release a"]
+
+
+async def test_a_keeper_that_claims_the_journal_in_the_middle_of_a_lookup_is_found(served, monkeypatch):
+    run = await finished(served, "book a")
+
+    async def after_another_request(client, ended):
+        monkeypatch.undo()
+        await run.status()
+        return await awaits_keeper(client, ended)
+
+    monkeypatch.setattr(workflow_lookup, "awaits_keeper", after_another_request)
+    assert not (await run.status())["closed"]
 
 
 @pytest.mark.parametrize("is_terminated", [False, True])

@@ -82,7 +82,7 @@ class Morgue(PluginWorker):
             id=names.keeper_id(id),
             task_queue=(await self.client.get_workflow_handle(id).describe()).task_queue,
             start_signal="recovery.rollback",
-            task_timeout=TIMEOUT,
+            task_timeout=killed_worker.TIMEOUT,
         )
         await self.shows(names.keeper_id(id), "restored")
         return ["hire a", "dismiss a"]

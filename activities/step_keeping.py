@@ -32,10 +32,8 @@ class StepKeeping:
     store: StepStore | None = None
     is_embedded: bool = False
     """The server is this home's own, so the home is the store."""
-
-    @property
-    def is_encoded(self) -> bool:
-        return self.client.data_converter.payload_codec is not None
+    is_encoded: bool = False
+    """A codec encodes what goes in the history."""
 
     async def ask_run(self, info: activity.Info, question: Json) -> dict[str, str]:
         """Query the workflow of an activity for entries."""

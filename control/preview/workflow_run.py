@@ -80,6 +80,11 @@ class WorkflowPreviewRun(PreviewRun):
 
     def _open(self, key: str) -> StepRecorder | str:
         entries = self._entries.get(key)
+        if entries is None:  # The run has archived the step. Its store is that of the others.
+            addresses = (step_entries.store_of(each) for each in self._entries.values() if each)
+            if address := next(filter(None, addresses), None):
+                place = StepPlace(self.state.setup.key, key, store=open_store(address))
+                entries = {name: address for name in place.read(False) if name.startswith(step_entries.IN_STORE)}
         if not (entries and step_entries.travels(entries)):
             recorder = StepRecorder.for_preview(self._home, key)
             if recorder.folder.exists():

@@ -61,3 +61,7 @@ class Site:
     def folder(self) -> Path:
         """A folder for what this effect has to remember between calls. It may not exist yet."""
         return self.recorder.effects_folder / self.key
+
+    def keep(self) -> None:
+        """Make what is in `folder` outlive this worker. Call it before an act that must not be repeated."""
+        self.recorder.keep_notes(self.folder)

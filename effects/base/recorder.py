@@ -114,6 +114,10 @@ class EffectRecorder:
         """Raise if another worker could not resolve a text's references, or a secret that the reply is to give."""
         return None
 
+    def keep_notes(self, folder: Path) -> None:
+        """Send an effect's folder on, if another worker may have to go on from it."""
+        return None
+
     def fetch_shared(self, path: Path) -> None:
         """Bring a file that other steps' reverts may have written into the home, if they worked in another."""
         return None

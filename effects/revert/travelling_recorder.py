@@ -130,6 +130,12 @@ class TravellingRecorder(StepRecorder):
             )
             raise TakebackError("needs_store", reason)
 
+    def keep_notes(self, folder: Path) -> None:
+        if self._fence:
+            self._keep([folder])
+        elif self._signal:
+            self._send([folder])
+
     def fetch_shared(self, path: Path) -> None:
         if path.name not in self._fetched:
             if (data := self.place.shared(SHARED + path.name)) is not None:

@@ -54,6 +54,7 @@ class Encryption(PayloadCodec, WithSerializationContext):
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
+        self.encrypts = keys.writing is not None
         self._recipient = b""
         self._ciphers = {}
         if keys.by_id:
@@ -176,6 +177,12 @@ def _is_ours(payload: Payload) -> bool:
 
 def is_encrypted(converter: DataConverter) -> bool:
     return isinstance(converter.payload_codec, Encryption | _Layered)
+
+
+def encodes(converter: DataConverter) -> bool:
+    """Whether a codec changes what is written. Keys that are only there to read older payloads do not."""
+    codec = converter.payload_codec
+    return codec.encrypts if isinstance(codec, Encryption) else codec is not None
 
 
 def encrypted(converter: DataConverter, keys: Keys) -> DataConverter:

@@ -39,7 +39,7 @@ from takeback.interceptors.telemetry.event_sink import EventSink
 from takeback.interceptors.workflow import Deployment, WorkflowInbound
 from takeback.store.policy_files import load_one
 from takeback.store.shared.step_store import open_store
-from takeback.worker.connection.encryption import encrypted, is_encrypted
+from takeback.worker.connection.encryption import encodes, encrypted, is_encrypted
 from takeback.worker.connection.keys import Keys
 from takeback.worker.connection.unsigned_tasks import screen_tasks
 from takeback.worker.isolation.server_key import ServerKey, is_embedded
@@ -131,9 +131,8 @@ class RecoveryPlugin(SimplePlugin):
             activities.append(approval_rules.needs_approval)
             deployment = config.get("deployment_config")
             config["workflows"] = workflows + plugin_workflows(bool(deployment and deployment.use_worker_versioning))
-        keeping = StepKeeping(
-            client, self._policy.effects, self._store, is_embedded(client.service_client.config.target_host)
-        )
+        on_own_server = is_embedded(client.service_client.config.target_host)
+        keeping = StepKeeping(client, self._policy.effects, self._store, on_own_server, encodes(client.data_converter))
         if activities:
             activities.append(step_effects_activity(keeping))
         registration.declared_steps.polls = not config.get("no_remote_activities")

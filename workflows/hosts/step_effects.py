@@ -1,5 +1,6 @@
 """Reverts, delivers and forgets the effects that steps have journaled, on the task queue where each step ran."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -10,15 +11,19 @@ from temporalio.exceptions import FailureError
 
 from takeback.contract import names
 from takeback.contract.json_type import Json
+from takeback.contract.model.agent_state import later
 from takeback.contract.model.reports import Delivered
 from takeback.contract.plugin import step_entries
 from takeback.contract.plugin.carryover import Carryover
 from takeback.contract.plugin.step_log import StepEffects, StepLog, StepRecord
+from takeback.workflows.host_interface import cause_of
 from takeback.workflows.hosts.compensation import NO_WORKER_AFTER
+from takeback.workflows.sdk.waiting import now, until
 
 _READER = TypeAdapter(StepEffects)
 _RETRY_POLICY = RetryPolicy(timedelta(milliseconds=200), maximum_interval=timedelta(seconds=5), maximum_attempts=12)
 _FORGET_TIMEOUT = timedelta(minutes=1)
+_DELIVERY_PAUSE = 300.0
 _FORGET_BYTES = 1_000_000
 
 
@@ -39,21 +44,47 @@ def reported(record: StepRecord, fields: Json) -> StepEffects | None:
     return effects if knows_all or not record.effects else step_entries.together(record.effects, effects)
 
 
-async def revert(run: Carryover, record: StepRecord, kind: str | None, force: bool, moves: int) -> str | None:
-    """Revert a step's effects, and return the problem if there is one.
+class StepOrders:
+    """Has workers revert and deliver. They share no lock, so one step's orders wait for each other here."""
 
-    What is irreversible is left to the step's own compensation, if that has run.
-    """
-    order = {"kind": kind, "force": force, "moves": moves, "skip_irreversible": bool(record.undo) and kind is None}
-    answer = await _execute(record.task_queue, {**_naming(run, record), "revert": order})
-    record.effects = read(answer["left"])
-    record.partly_undone = bool(answer["problem"] and (answer["someReverted"] or record.compensated))
-    return answer["problem"]  # type: ignore[no-any-return]
+    def __init__(self, run: Carryover, read_reports: Callable[[], None]) -> None:
+        self._run, self._read_reports = run, read_reports
+        self._at_work: set[str] = set()
 
+    async def revert(self, record: StepRecord, kind: str | None, force: bool, moves: int) -> str | None:
+        """Revert a step's effects, and return the problem if there is one.
 
-async def deliver(run: Carryover, record: StepRecord, up_to: str | None) -> Delivered:
-    answer = await _execute(record.task_queue, {**_naming(run, record), "deliver": up_to})
-    return Delivered.model_validate({**answer, "id": record.id})
+        What is irreversible is left to the step's own compensation, if that has run.
+        """
+        order = {"kind": kind, "force": force, "moves": moves, "skip_irreversible": bool(record.undo) and kind is None}
+        answer = await self._give(record, {"revert": order})
+        record.effects = read(answer["left"])
+        record.partly_undone = bool(answer["problem"] and (answer["someReverted"] or record.compensated))
+        return answer["problem"]  # type: ignore[no-any-return]
+
+    async def deliver(self, record: StepRecord, up_to: str | None, is_stuck: bool) -> Delivered:
+        """Deliver what is due. If the store or the workers are away, a person is told once, and it is tried again."""
+        try:
+            return Delivered.model_validate({**await self._give(record, {"deliver": up_to}), "id": record.id})
+        except FailureError as error:
+            if not step_entries.travels(record.entries):
+                raise
+            problem = f"It could not be delivered when it was due, and is tried again. {cause_of(error).reason}"
+            return Delivered(id=record.id, problem=None if is_stuck else problem, again=later(now(), _DELIVERY_PAUSE))
+
+    async def _give(self, record: StepRecord, order: Json) -> Json:
+        step_log, key = self._run.book, record.key
+        if step_entries.travels(record.entries):
+            while key in self._at_work:
+                await until(lambda: key not in self._at_work)
+            self._read_reports()  # They may say how far the order before this one got.
+        self._at_work.add(key)
+        order |= {"key": key, "id": record.id, "run": self._run.state.setup.key}
+        order |= {"entries": step_entries.of(step_log, key), "shares": bool(step_log.shared_entries)}
+        try:
+            return await _execute(record.task_queue, order)
+        finally:
+            self._at_work.discard(key)
 
 
 async def forget(step_log: StepLog, run_key: str) -> None:
@@ -68,13 +99,6 @@ async def forget(step_log: StepLog, run_key: str) -> None:
             order["older"] = {"runKey": run_key, "steps": step_log.steps}
         with suppress(FailureError):  # The run is closed either way.
             await _execute(queue, order, _FORGET_TIMEOUT)
-
-
-def _naming(run: Carryover, record: StepRecord) -> Json:
-    """What a worker needs to find a step's effects."""
-    entries = step_entries.of(run.book, record.key)
-    shares = bool(run.book.shared_entries)
-    return {"key": record.key, "id": record.id, "run": run.state.setup.key, "entries": entries, "shares": shares}
 
 
 def _in_history(step_log: StepLog, keys: set[str]) -> dict[str, dict[str, str]]:

@@ -55,6 +55,7 @@ class StepHost(Host):
         self.visibility = visibility
         self.channels = channels
         self._is_compensating_again = False
+        self._orders = step_effects.StepOrders(carryover, self._read_reports)
         self.step_archive = step_archive.StepArchive(self.state.setup)
         self.owed = OwedCompensations(self)
         self.recovery = Recovery(Run(self.state), self, inbox, visibility)
@@ -123,14 +124,14 @@ class StepHost(Host):
 
     async def _revert_part(self, record: StepRecord, order: Revert, kind: str | None) -> RevertReport:
         """Revert one kind of a step's effects. The step still stands, so the code does not run it again."""
-        if problem := await step_effects.revert(self.carryover, record, kind, order.force, order.action.moves):
+        if problem := await self._orders.revert(record, kind, order.force, order.action.moves):
             return RevertReport(failed=EffectPart(), problem=problem)
         taken = EffectRef(ref=record.id, summary=f"the {kind} effects of {record.id}")
         return RevertReport(kept=EffectPart(effect=effect_of(record)), taken=EffectPart(effect=taken, for_good=True))
 
     async def deliver(self, action: Action) -> Delivered:
         up_to = None if self.state.closing else self.state.outbox[action.id]
-        return await step_effects.deliver(self.carryover, self.step_log.records[action.id], up_to)
+        return await self._orders.deliver(self.step_log.records[action.id], up_to, action.status == "stuck")
 
     async def _compensate(self, record: StepRecord, force: bool, moves: int, attempt: int) -> str | None:
         while True:
@@ -141,7 +142,7 @@ class StepHost(Host):
             if record.undo and not is_compensated:
                 await compensation.compensate(self.step_log, record, attempt)
                 record.compensated = record.effects is not None or record.owed is not None
-            if record.effects and (problem := await step_effects.revert(self.carryover, record, None, force, moves)):
+            if record.effects and (problem := await self._orders.revert(record, None, force, moves)):
                 return problem
             if record.undeclared:
                 record.partly_undone = True

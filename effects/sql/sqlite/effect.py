@@ -33,6 +33,8 @@ class SqliteEffect(Effect):
     why_not: str | None = None
     assigned: tuple[str, ...] = ()
     """The columns that it is known to have set to plain values."""
+    inode: int | None = None
+    """For a workflow's step. Another worker may have a database of its own at the same path."""
 
     @property
     def summary(self) -> str:
@@ -76,6 +78,10 @@ class SqliteEffect(Effect):
         ]
 
     def revert(self, site: Site) -> str | None:
+        is_another_file = self.inode and os.path.exists(self.path) and os.stat(self.path).st_ino != self.inode
+        if is_another_file and not site.force:
+            reason = f"{self.path} is not the file that the step changed: each worker may have its own."
+            raise Stuck(f"{reason} If it has only been moved here, --force goes ahead.")
         repeated = _receipt_path(site, site.moves).exists()
         restored = self._revert_or_redo(site, self.path)
         if restored.receipt is None and not repeated:

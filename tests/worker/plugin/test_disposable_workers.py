@@ -133,3 +133,15 @@ async def test_a_mail_leaves_once_though_workers_die_in_its_step_and_in_its_deli
     assert "is not known, so it is not sent again" in status["actions"][0]["problem"]
     await run.do("close")
     assert post.subjects == ["Posted"]
+
+
+async def test_a_rollback_waits_for_a_delivery_and_then_knows_that_the_mail_has_left(workers, post):
+    pair = await workers(codec="key")
+    post.answering.clear()
+    run = await pair.begin("TrackedOrder", ["post"])
+    await eventually(lambda: post.subjects)
+    reply = await run.send("rollback")
+    post.answering.set()
+    assert (await pair.operator.outcome(run.id, reply["eventId"]))["payload"]["failed"] == ["a1"]
+    status = await run.status()
+    assert "It was sent at" in status["actions"][0]["problem"] and post.subjects == ["Posted"]

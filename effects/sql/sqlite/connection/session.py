@@ -222,6 +222,8 @@ class SqliteSession:
             return None, store.is_used
         label = "; ".join(progress.labels[:_LABELS]) + "; …" * (len(progress.labels) > _LABELS)
         effect = SqliteEffect(path=self.path, change=change, why_not=why, assigned=self._assignments.columns)
+        if recorder.run is None and os.path.exists(self.path):
+            effect.inode = os.stat(self.path).st_ino
         return recorder.begin(effect, label), store.is_used
 
     def _commit_or_abandon(self) -> None:

@@ -77,6 +77,7 @@ EFFECTS_SIGNAL: Final = "takeback.effects"
 ENDED_LATE_SIGNAL: Final = "takeback.landed"
 FAILING_SIGNAL: Final = "takeback.failing"
 PARENT_HOLDS_SIGNAL: Final = "takeback.parent_holds"
+UNHANDLED_SIGNAL: Final = "takeback.unhandled"
 STEP_ASIDE_SIGNAL: Final = "takeback.step_aside"
 START_WINDOW_SIGNAL: Final = "takeback.start_window"
 

@@ -245,6 +245,8 @@ class Run:
     def _check(self, parsed: ParsedRequest, precheck: Precheck) -> Refusal | None:
         barred = self._unavailable(parsed) or lost_machine.refusal(self.state, parsed)
         barred = barred or stale_requests.refusal(self.state, parsed.request)
+        if parsed.request.replay and not self.state.setup.in_workflow:
+            barred = barred or Refusal(code="nothing_to_do", reason="Only a workflow has signals and timers to replay.")
         return barred or _RULES[parsed.command].check(self.state, parsed, precheck) or precheck.objection
 
     def _unavailable(self, parsed: ParsedRequest) -> Refusal | None:

@@ -8,6 +8,7 @@ from pydantic import Field
 from takeback.contract.model.base import AgentStatus, CheckpointOrigin, Model, Refusal, RunFailure, absent
 from takeback.contract.model.comparable_text import CheckpointLabel
 from takeback.contract.model.journal import Archive, EffectRef
+from takeback.contract.model.named_signal import NamedSignal
 from takeback.contract.model.placement import RunLocation
 from takeback.contract.model.requests import Label, Message
 from takeback.contract.names import TroubleKind
@@ -238,6 +239,18 @@ class Cleared(Model):
     id: str
 
 
+class Dropped(Model):
+    """The code goes on without these messages, which a revert has taken back."""
+
+    signals: list[NamedSignal]
+
+
+class Unhandled(Model):
+    """A signal was accepted, and the workflow's code has ended without handling it."""
+
+    signal: NamedSignal
+
+
 class Interrupted(Model):
     """Temporal's own cancel reached the workflow."""
 
@@ -265,6 +278,8 @@ WorkflowEntry = (
     | Affected
     | ApprovalChanged
     | Cleared
+    | Dropped
+    | Unhandled
     | Interrupted
     | WorkflowEnded
 )

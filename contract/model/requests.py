@@ -26,10 +26,10 @@ _OWN_FIELDS: dict[Command, tuple[str, ...]] = {
     "undo": _SELECTOR_FIELDS,
     "redo": _SELECTOR_FIELDS,
     "rollback": ("to", "force"),
-    "retry": ("force", "fresh"),
-    "resume": ("force",),
+    "retry": ("force", "fresh", "replay"),
+    "resume": ("force", "replay"),
     "handle": ("id", "handled"),
-    "hand_back": ("result", "raise"),
+    "hand_back": ("result", "raise", "replay"),
     "approve": ("action",),
     "reject": ("action",),
     "message": ("text", "autoRun", "stored"),
@@ -64,6 +64,7 @@ class Request(Model):
     kind: Label | None = None
     force: bool = False
     fresh: bool = Field(default=False, exclude_if=not_)
+    replay: Annotated[list[Label], Field(max_length=MOST_NAMED)] = Field(default_factory=list, exclude_if=not_)
     to: CheckpointLabel | None = None
     id: Label | None = None
     handled: bool = True
@@ -99,7 +100,8 @@ class Request(Model):
 
     def signature(self) -> Json:
         """Who asked and why, for an event."""
-        fields = {"by": self.by, "reason": self.reason, "forced": self.force or None, "fresh": self.fresh or None}
+        fields: Json = {"by": self.by, "reason": self.reason, "forced": self.force or None, "fresh": self.fresh or None}
+        fields |= {"replay": self.replay} if self.replay else {}
         return {key: value for key, value in fields.items() if value is not None}
 
 

@@ -23,6 +23,7 @@ from takeback.contract.model.base import (
     absent,
 )
 from takeback.contract.model.journal import Action, Journal, Stages
+from takeback.contract.model.named_signal import NamedSignal
 from takeback.contract.model.placement import MachineAvailability, PlacementSetup, RunLocation
 from takeback.contract.model.requests import Label, Request
 from takeback.contract.policy.settings import RecoverySettings
@@ -160,6 +161,8 @@ class RunState(Model):
     dispatched: bool = False
     over: bool = False
     """The workflow that was the agent has ended."""
+    unhandled: list[NamedSignal] = Field(default_factory=list, exclude_if=not_)
+    """The signals that it had accepted and not handled by then, until a person has dealt with them."""
     was_revived: bool = False
     """Its workflow was terminated or lost, so the agent is not started again until a person sets it going."""
     exit_code: int | None = None
@@ -290,7 +293,7 @@ class RunState(Model):
             return True
         if self.waits_for_person or self.state == "retrying":
             return self.waits_for_person
-        if self.state == "taken-over" or self.agent == "held":
+        if self.state == "taken-over" or self.agent == "held" or self.unhandled:
             return True
         if self.failure_is_settled:
             return False

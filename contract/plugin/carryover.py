@@ -116,6 +116,8 @@ def _first_kept(step_log: StepLog, share: float) -> int:
             size += _size(step_log.records[entry.ref])
         elif entry.kind == "message":
             size += 100 + sum(map(len, step_log.messages[entry.owner].args))
+        elif entry.timer:
+            size += 300
         elif entry.leg:
             size += 200 + sum(map(len, entry.leg.args))
             if size > BYTES_CARRIED * share or actions > ACTIONS_CARRIED * share:

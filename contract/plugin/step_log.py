@@ -14,6 +14,7 @@ from pydantic import Field
 
 from takeback.contract.model.base import Model
 from takeback.contract.model.journal import Action, Segment
+from takeback.contract.model.named_signal import NamedSignal
 from takeback.contract.plugin.back_off import BackOff, OwedCompensation
 from takeback.contract.plugin.declared_steps import DeclaredUndo, RecoverableOptions
 
@@ -143,6 +144,26 @@ class HandlerMessage:
     update_id: str | None = None
     finished: bool = False
     checkpoint_id: str | None = None
+    at: str | None = None
+    checkpoint: int | None = None
+    """The number of the newest checkpoint when the code was given it."""
+    failed: bool = False
+    """It is an update whose caller has had an error."""
+
+    @property
+    def id(self) -> str:
+        return f"m{self.number}"
+
+
+@dataclass
+class Timer:
+    """A sleep or a timeout of the user's code."""
+
+    seconds: float
+    due: float
+    summary: str | None = None
+    left: float | None = None
+    """What was left of it when the code stopped it. It has not run on since."""
 
 
 @dataclass
@@ -159,7 +180,7 @@ class HistoryStart:
 class TraceEntry:
     """One thing that the code did or was given. The stored word `leg` means the start of a history."""
 
-    kind: Literal["leg", "message", "call", "answer", "checkpoint"]
+    kind: Literal["leg", "message", "dropped", "call", "answer", "checkpoint", "timer", "fired"]
     ref: str = ""
     owner: int = MAIN
     retraced: bool = False
@@ -167,7 +188,10 @@ class TraceEntry:
     exact: bool = False
     """In a script: a person has looked at a call that differed from it, so only its very arguments match now."""
     waited: float = 0
-    """Seconds that the code spent on timers since the mark before."""
+    """In a run that release 0.3 began: seconds that the code spent on timers since the entry before."""
+    awaited: bool = False
+    """In a script: the code has set this timer again, and waits for it to fire."""
+    timer: Timer | None = None
     leg: HistoryStart | None = None
 
 
@@ -191,6 +215,17 @@ class StepLog(Model):
     """The entries of an earlier pass that the present one has yet to match."""
     steps: int = 0
     messages_seen: int = 0
+    timers_set: int = 0
+    histories_ahead: int = 0
+    """How often the user's own continue-as-new is still to come within the script."""
+    rolled_back: list[int] = Field(default_factory=list)
+    """The messages that a rollback has gone back past. They are dropped if the code starts again, unless asked for."""
+    replay: list[str] = Field(default_factory=list)
+    """What a person has asked to have again when the code next starts again."""
+    dropped: list[NamedSignal] = Field(default_factory=list)
+    failing_step: str | None = None
+    """The step that was handed back as failed while undone steps were still to run again."""
+    steps_at_hand_back: int = 0
 
     false_ground: list[str] = Field(default_factory=list)
     """Undone steps that the code still takes for done."""
@@ -214,6 +249,11 @@ class StepLog(Model):
     """The task queues of steps that journaled effects, and whose records have left this log."""
     shared_entries: dict[str, str] = Field(default_factory=dict)
     """What the reverts of some steps have left for those of others."""
+
+    @property
+    def goes_on_faithfully(self) -> bool:
+        """Whether timers and messages are followed across a revert, which they are not in a run that 0.3 began."""
+        return self.rules.revision >= 2
 
     def let_go(self, ids: Iterable[str]) -> None:
         """Drop steps' records, and remember on which task queues they have left effects."""

@@ -5,7 +5,7 @@ from takeback.contract.json_type import Json
 from takeback.contract.model.journal import EffectRef
 from takeback.contract.model.reports import Affected, EffectPart, Ended, RevertReport
 from takeback.contract.model.state import RunState
-from takeback.contract.plugin import step_matching
+from takeback.contract.plugin import next_pass
 from takeback.contract.plugin.carryover import Carryover
 from takeback.contract.plugin.declared_steps import DeclaredStep
 from takeback.contract.plugin.step_log import StepLog, StepRecord
@@ -100,20 +100,14 @@ def host_status(state: RunState, step_log: StepLog) -> Json:
         "workflowEnded": state.over,
         "parentKey": state.setup.parent_key,
         "inFlight": in_flight[:_MOST_NAMED],
-        "startsAgain": bool(step_log.false_ground) and not state.over,
-        "runsAgain": _runs_again(state, step_log),
+        **next_pass.preview(state, step_log),
+        "droppedEarlier": [each.wire() for each in step_log.dropped[-_MOST_NAMED:]],
+        "unhandled": {"count": len(state.unhandled), "signals": [e.wire() for e in state.unhandled[:_MOST_NAMED]]},
         "forceableSteps": [action.id for action in stuck if _force_helps(step_log.records.get(action.id))],
         "owed": [{"actionId": a.id, "label": a.label, "problem": a.problem} for a in state.journal.owed[:_MOST_NAMED]],
         "undeclared": step_log.undeclared,
         "unprotected": step_log.unprotected,
     }
-
-
-def _runs_again(state: RunState, step_log: StepLog) -> Json:
-    """The steps that had succeeded, were undone, and happen again once the code goes on."""
-    undone = [] if state.over else step_matching.undone_to_repeat(step_log)
-    actions = (state.journal.find(record.id) for record in undone[:_MOST_NAMED])
-    return {"count": len(undone), "steps": [{"id": each.id, "label": each.label} for each in actions if each]}
 
 
 def _force_helps(record: StepRecord | None) -> bool:

@@ -140,6 +140,8 @@ def begin_hand_back(run: RunState, parsed: ParsedRequest, precheck: Precheck, at
     run.attempts = 0
     run.handled = []
     run.journal.acknowledge()
+    if run.over:
+        run.unhandled = []
     if run.setup.supervised and run.care.wait:
         run.care.tally.deadline = relaunch.deadline_from(run, at)
     elif run.setup.supervised:

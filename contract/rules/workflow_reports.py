@@ -1,12 +1,14 @@
 """How a run takes in what happens only where its agent is a workflow's own code."""
 
 from takeback.contract import names
+from takeback.contract.model import named_signal
 from takeback.contract.model.base import RunFailure
 from takeback.contract.model.reports import (
     Affected,
     AgentStatusChanged,
     ApprovalChanged,
     Cleared,
+    Dropped,
     EndedLate,
     Interrupted,
     Overruled,
@@ -16,6 +18,7 @@ from takeback.contract.model.reports import (
     Settled,
     StillFailing,
     Superseded,
+    Unhandled,
     Withdrawn,
     WorkflowEnded,
     WorkflowEntry,
@@ -28,6 +31,7 @@ from takeback.contract.rules.revert import owed
 from takeback.contract.text import clean
 
 CANCELLED_BY_TEMPORAL = "Cancelled through Temporal."
+_MOST_NAMED = 100
 
 
 def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
@@ -82,6 +86,14 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
             owed.settle(run, entry, at)
         case Overruled():
             run.journal.get(entry.id).acknowledged = True
+        case Dropped():
+            words = named_signal.in_words(entry.signals)
+            run.notice(f"Dropped by a revert: {words}. Send again whatever is still wanted.")
+            signals = [each.wire() for each in entry.signals[:_MOST_NAMED]]
+            run.progress(at, "system", "drop", {"count": len(entry.signals), "signals": signals})
+        case Unhandled():
+            run.unhandled.append(entry.signal)
+            run.untold = run.progress(at, "system", "unhandled", {"signal": entry.signal.wire()})
         case Interrupted():
             _clear(run, "a cancel", at)
             run.emit(at, "human", names.CANCELLED, {"reason": CANCELLED_BY_TEMPORAL})

@@ -20,11 +20,13 @@ def cause_in(status: Json) -> str:
         return f"The agent asks: {wait['message']}" if wait["reason"] == "question" else str(wait["message"])
     waiting = some(f"{each['id']} ({each['label']})" for each in status.get("approvals", ()))
     failing = some((each["message"] for each in status.get("failing", ())), 3, "; ")
+    unhandled = some(each["name"] for each in status.get("unhandled", {}).get("signals", ()))
     parts = (
         failure and status["state"] != "retrying" and failure["message"],
         stuck and f"Stuck: {stuck}.",
         waiting and f"Waiting for approval: {waiting}.",
         failing and f"Still being retried: {failing}",
+        unhandled and f"The workflow has ended without handling these signals: {unhandled}.",
     )
     return " ".join(filter(None, parts))
 

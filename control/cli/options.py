@@ -147,6 +147,17 @@ many_runs_options = together(
     ),
     click.option("--dry-run", is_flag=True, help="Show which runs this would apply to, and change nothing."),
 )
+replay_option = click.option(
+    "--replay",
+    metavar="ID",
+    multiple=True,
+    callback=not_empty,
+    help="In a workflow: deliver a signal again that a revert would drop, such as m2. `signals` means all of them. "
+    "With `timers`, the waits after the first undone step run in full. May be repeated.",
+)
+next_pass_option = click.option(
+    "--dry-run", is_flag=True, help="Show what would run again, wait or be dropped, and change nothing."
+)
 if_question_option = click.option(
     "--if-question",
     metavar="ID",

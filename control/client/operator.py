@@ -72,6 +72,11 @@ class Operator:
     async def status(self, run_id: str) -> Json:
         return (await self._call(run_id, lambda: self._find(run_id))).status
 
+    async def rehearse(self, run_id: str, command: names.Command, fields: Json) -> Json:
+        """Return the status, in which a workflow says what its code would do after that resume, retry or hand-back."""
+        asked = {"rehearse": {"command": command, "fields": fields}}
+        return (await self._call(run_id, lambda: self._find(run_id, asked))).status
+
     async def events(self, run_id: str, after: str | int | None = None) -> list[Json]:
         """Return the events that the run retains, after an event's id or a number of events."""
         return await self._call(run_id, lambda: self._events(run_id, after))

@@ -18,11 +18,13 @@ from takeback.contract.json_type import Json
 from takeback.contract.text import count, some
 from takeback.control.client.local import LocalOperator
 from takeback.control.client.operator import polling
+from takeback.control.operations import next_pass
 from takeback.control.operations.exit_status import FAILED, INTERRUPTED, STUCK
 from takeback.control.operations.seen_events import SeenEvents, Subject
 from takeback.control.operations.session import Session, signed
 from takeback.control.operations.status_announcer import StatusAnnouncer
 from takeback.control.output.close import what_it_ends, what_it_sends
+from takeback.control.output.next_pass import dropped_lines, preview_lines
 from takeback.control.output.run import agent_word, show_end_of_launch, show_end_of_retry, show_how_to_open, show_next
 from takeback.control.output.screen import Screen
 from takeback.control.output.stored_output import OutputPrinter
@@ -52,6 +54,7 @@ class InterventionOperation:
     no_wait: bool
     query: str | None = None
     dry_run: bool = False
+    replay: tuple[str, ...] = ()
 
     @cached_property
     def _seen(self) -> SeenEvents:
@@ -152,6 +155,8 @@ class InterventionOperation:
                 f" The {agent_word(status)} goes on." if status["agent"]["status"] in ("starting", "running") else ""
             )
 
+        if self.dry_run:
+            return await next_pass.dry_run(self.session, self.run_id, "hand_back", self._signed(fields), tick_all)
         return await self._send("hand_back", fields, self._outcome_printer(words), tick)
 
     async def resume(self, if_question: str | None, force: bool = False) -> int:
@@ -160,6 +165,8 @@ class InterventionOperation:
             return f"The {agent_word(status)} goes on{when}, in the background."
 
         fields = {"ifQuestion": if_question, "force": force or None}
+        if self.dry_run:
+            return await next_pass.dry_run(self.session, self.run_id, "resume", self._signed(fields), ticks=False)
         prepare = None if if_question else self._name_question
         return await self._send("resume", fields, self._outcome_printer(words), prepare)
 
@@ -290,16 +297,19 @@ class InterventionOperation:
         shown = {key: status[key] for key in ("runId", "state", "closed", "agent", "failure", "openItems", "can")}
         self.session.screen.result({**reply, **shown, **more})
 
+    def _signed(self, fields: Json) -> Json:
+        return signed(self.reason, **fields, replay=list(self.replay) or None)
+
     async def _send(
         self, command: names.Command, fields: Json, show_outcome: ShowOutcome, prepare: Prepare | None = None
     ) -> int:
-        fields = signed(self.reason, **fields)
+        fields = self._signed(fields)
         if self.query or self.dry_run:
             return await self._send_to_many(command, fields)
         async with self.session.open_run(self.run_id) as (operator, run_id):
             try:
                 more = await prepare(operator, run_id) if prepare else {}
-                facts = await _facts_before(operator, run_id, command)
+                facts = await _facts_before(operator, run_id, command, fields)
                 reply = await operator.request(run_id, command, fields | more) | facts
             except TakebackError as error:
                 if error.code not in ("stale_failure", "stale_question"):
@@ -307,6 +317,8 @@ class InterventionOperation:
                 raise self._with_next_step(error, command, await operator.status(run_id)) from None
             if command in _NAMED_BY:
                 self._seen.settle(run_id, _NAMED_BY[command])
+            for line in dropped_lines(reply) if "dropped" in reply else ():
+                self.session.screen.line(line)
             if not self.no_wait:
                 return await show_outcome(operator, run_id, reply)
         self.session.screen.result({**reply, "runId": run_id})
@@ -345,7 +357,8 @@ class InterventionOperation:
         for result in results:
             done = f"would {command}" if self.dry_run else "accepted" if self.no_wait else "done"
             screen.line((result["runId"], "bold"), "  ", (result["reason"], "red") if result["reason"] else done)
-            for line in _consequences(result, result["runId"]):
+            next_lines = (preview_lines if self.dry_run else dropped_lines)(result) if "dropped" in result else []
+            for line in [*_consequences(result, result["runId"]), *next_lines]:
                 screen.line(f"  {line}")
         if not results:
             screen.note("No open run matches.")
@@ -353,7 +366,7 @@ class InterventionOperation:
         return 0 if self.dry_run or not troubles else STUCK if troubles == {"stuck"} else FAILED
 
     async def _send_quietly(self, operator: LocalOperator, run_id: str, command: names.Command, fields: Json) -> Json:
-        facts = await _facts_before(operator, run_id, command)
+        facts = await _facts_before(operator, run_id, command, fields)
         if self.dry_run:
             async with self.session.preview_run(operator, run_id) as preview_run:
                 preview_run.check(command, fields)
@@ -397,8 +410,11 @@ async def _await_outcome(operator: LocalOperator, run_id: str, reply: Json) -> t
     return outcome, status
 
 
-async def _facts_before(operator: LocalOperator, run_id: str, command: names.Command) -> Json:
+async def _facts_before(operator: LocalOperator, run_id: str, command: names.Command, fields: Json) -> Json:
     """Return the facts for a request's reply that can no longer be asked once it has been carried out."""
+    if command in next_pass.GOING_ON:
+        own = sorted(fields.keys() & {"replay", "force"})
+        return next_pass.preview_in(await operator.rehearse(run_id, command, {key: fields.get(key) for key in own}))
     return {"onClose": (await operator.status(run_id)).get("onClose")} if command == "close" else {}
 
 

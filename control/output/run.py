@@ -8,6 +8,7 @@ from takeback.contract.json_type import Json
 from takeback.contract.names import FILES_KIND
 from takeback.contract.text import count
 from takeback.control.output import approvals, state_words
+from takeback.control.output.next_pass import signals_in_brief
 from takeback.control.output.requests import found_undo_command, request_in_words
 from takeback.control.output.screen import Screen, Segment
 from takeback.control.output.waits import agent_in_words, taken_over_by, wait_in_words
@@ -146,6 +147,13 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
         row("Refused", f"{last['command']} at {local_time(last['at'])}: {last['reason']}")
     if status.get("startsAgain"):
         row("Note", ("Steps were undone, so the workflow starts again when it goes on.", "yellow"))
+    if dropped := status.get("dropped", {}).get("signals"):
+        row("Will drop", (signals_in_brief(dropped), "yellow"), ". Going on with --replay delivers them again.")
+    if dropped := status.get("droppedEarlier"):
+        row("Dropped", (signals_in_brief(dropped), "yellow"))
+    if unhandled := status.get("unhandled", {}).get("signals"):
+        how = "" if status["closed"] else ". Send them again if need be, then take over and hand back, or close."
+        row("Not handled", (signals_in_brief(unhandled), "red"), how)
     step_lists = {**status, **status.get("observed", {})}
     for key, title in _STEP_LISTS.items():
         if step_lists.get(key):

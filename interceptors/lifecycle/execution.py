@@ -15,16 +15,17 @@ from temporalio.worker import ContinueAsNewInput, ExecuteWorkflowInput, Workflow
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.reports import AgentStatusChanged, Checkpointed, Interrupted, Noticed, WorkflowEnded
-from takeback.contract.plugin import step_matching
+from takeback.contract.plugin import rewinding, step_matching, timer_matching
 from takeback.contract.plugin.carryover import archive_oldest_steps, is_unfinished
 from takeback.contract.plugin.declared_steps import RecoverableOptions
 from takeback.contract.plugin.step_log import HistoryStart, TraceEntry
 from takeback.contract.text import some
 from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, current_context
+from takeback.interceptors.lifecycle import failing_step, redelivery
 from takeback.interceptors.lifecycle.handlers import Handlers
 from takeback.interceptors.lifecycle.host import LiveHost, is_child
-from takeback.interceptors.lifecycle.redelivery import deliver_again, note_timers
 from takeback.interceptors.lifecycle.start import Carried, begin, carryover_for_early_query, run_required_activity
+from takeback.interceptors.lifecycle.timers import Timers
 from takeback.interceptors.steps import failures
 from takeback.interceptors.steps.base import Step
 from takeback.workflows import run_transfer
@@ -50,6 +51,7 @@ class Execution:
         """Whether the user's code may run. It runs from the first task, unless it has earlier steps to match."""
         self.handlers = Handlers(next, self, carried.messages_seen if carried else 0)
         self.main = CodeContext(self)
+        self._timers = Timers(self.main)
         self.asked_to_continue: ContinueAsNewInput | None = None
         self.extra_headers: Json = {}
         self._input: ExecuteWorkflowInput | None = None
@@ -90,8 +92,13 @@ class Execution:
         handlers = self.handlers
         with suppress(Exception):
             host.result_type = typing.get_type_hints(self._input and self._input.run_fn).get("return")
-        redelivery = deliver_again(host, handlers.redeliver)
-        for task in (handlers.reconcile(), handlers.start_again_when_answered(), redelivery, note_timers(host)):
+        following = redelivery.background_tasks(host, self._timers, handlers.redeliver, lambda: self.has_returned)
+        for task in (
+            handlers.reconcile(),
+            handlers.start_again_when_answered(),
+            *following,
+            handlers.keep_passed_messages(),
+        ):
             asyncio.create_task(task).add_done_callback(self._take_crash)
         if not self.may_run:
             await yield_to_others()  # A message that came with the start goes before the main method again.
@@ -113,6 +120,7 @@ class Execution:
             step_log.trace.pop()
         step_log.trace.append(TraceEntry("leg", leg=self._history_start))
         self.handlers.attach(step_log, [signal for signal in payload.signals if not is_ours(signal[0])])
+        self._timers.attach(step_log)
         host.recovery.start()
         for owner, label in self._early_checkpoints:
             host.checkpoint(owner, label)
@@ -147,6 +155,11 @@ class Execution:
     def _set_outcome(self, outcome: tuple[Any, BaseException | None]) -> None:
         if self._outcome is None or failures.is_bug(outcome[1]):
             self._outcome = outcome
+            self.handlers.note_return()
+
+    def _failure(self) -> BaseException | None:
+        self._raise_bug()
+        return self._outcome[1] if self._outcome and not self.continues else None
 
     def _take_outcome(self, main: "asyncio.Task[Any]") -> None:
         error = asyncio.CancelledError() if main.cancelled() else main.exception()
@@ -187,7 +200,7 @@ class Execution:
         def has_something_to_do() -> bool:
             if self._has_bug or is_finished() or cancel_is_due() or may_start_again():
                 return True
-            return self.has_returned and host.admits(self.main)
+            return self.has_returned and host.admits(self.main) and not self.handlers.are_catching_up
 
         while True:
             await host.recovery.wait(has_something_to_do)
@@ -207,6 +220,8 @@ class Execution:
                     lambda: not may_start_again() or cancel_is_due() or (host.nothing_pending and not in_flight())
                 )
                 if may_start_again() and not cancel_is_due():
+                    if not self.has_returned and (error := await failing_step.raise_in_place(host, self._failure)):
+                        return await self._end(host, None, error)
                     return await self._start_again(host)
             elif self.continues:
                 await host.recovery.wait(lambda: host.nothing_pending)
@@ -235,6 +250,7 @@ class Execution:
         """Compensate if that is due, start a keeper if anything is left to undo, and end the workflow."""
         state, recovery = host.state, host.recovery
         host.ending = True
+        self.handlers.end()
         rules = host.step_log.rules
         is_saga = rules.on_failure == "rollback" and host.finished_with is None
         compensates = is_saga or (host.cancelling and not rules.raises_failures)
@@ -256,11 +272,15 @@ class Execution:
                 WorkflowEnded(failure=failure, error=error and failures.type_of(error), compensate=compensates)
             )
             await recovery.wait(lambda: host.nothing_pending)
+            if error and not compensates:
+                await failing_step.take_back_again(host)
             host.step_log.unfinished = bool(failure and compensates) and is_unfinished(host.carryover)
             if error and compensates:
                 error = failures.after_compensations(error, state.journal.actions, host.step_log)
+        host.step_log.trace = timer_matching.without_timers(host.step_log.trace)
         may_change = any(record.timed_out and record.dispatched for record in host.step_log.records.values())
         needs_keeper = state.journal.anything_in_effect or may_change or state.state == "taken-over"
+        needs_keeper = needs_keeper or bool(state.unhandled)
         if needs_keeper and not state.closed:
             # The server takes signals for as long as the workflow is open, and its code would never see them.
             at_once = error is None and host.step_log.messages_seen > 0
@@ -283,7 +303,8 @@ class Execution:
         await self.handlers.unwind_updates()
         await host.recovery.wait(lambda: host.nothing_pending)
         self.handlers.withdraw_undone_failures()
-        history_start = step_matching.rewind(host.step_log)
+        history_start, dropped = rewinding.rewind(host.step_log)
+        host.name_dropped(dropped)
         host.step_log.retracing = host.state.state == "retrying"
         host.give_up_on_running_steps()
         await self._pack_header(
@@ -312,6 +333,7 @@ class Execution:
         if any(record.changes for record in host.step_log.records.values()):
             host.send_report(Checkpointed(label="continue-as-new", automatic=True))
         step_matching.drop_unneeded_calls(host.step_log)
+        timer_matching.forget_unreachable(host.step_log)
         archive_oldest_steps(host.state, host.step_log, host.step_archive)
         await self._pack_header(host, reenters=False)
         has_ignored_cancel = host.cancelling and host.step_log.rules.raises_failures
@@ -330,8 +352,7 @@ class Execution:
             seed=seed,
         )
         while True:
-            payload.signals += [*self._inbox.take_all(), *self.handlers.late]
-            self.handlers.late.clear()
+            payload.signals += [*self._inbox.take_all(), *self.handlers.take_late(reenters)]
             if not self._encodes:
                 carried.luggage = payload
                 break

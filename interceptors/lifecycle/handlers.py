@@ -12,7 +12,7 @@ from takeback.contract import names
 from takeback.contract.model.reports import Noticed, Succeeded
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ParsedRequest, RevertScope
-from takeback.contract.plugin import step_matching
+from takeback.contract.plugin import rewinding, step_matching, timer_matching
 from takeback.contract.plugin.declarations import Call
 from takeback.contract.plugin.declared_steps import RecoverableOptions
 from takeback.contract.plugin.step_log import MAIN, HandlerMessage, StepLog, StepRecord, TraceEntry
@@ -23,7 +23,9 @@ from takeback.interceptors.lifecycle.stored_messages import Input
 from takeback.interceptors.steps import failures
 from takeback.workflows.hosts.compensation import call_of
 from takeback.workflows.messages.plugin_inbox import Signal
-from takeback.workflows.sdk.waiting import raise_if_evicted, uncancel, until, yield_to_others
+from takeback.workflows.sdk import internals
+from takeback.workflows.sdk.payloads import serialize
+from takeback.workflows.sdk.waiting import now, raise_if_evicted, uncancel, until, yield_to_others
 
 _STARTED_AGAIN = "The workflow starts again after a revert. This update goes on without you: do not repeat it."
 _LEAVING = "The workflow is ending, or moving to its next history, and has not handled this update."
@@ -60,6 +62,9 @@ class Handlers:
         self._undone_in_handlers: list[str] = []
         self.late: list[Signal] = []
         """Signals that came after the run had begun to pass to another history."""
+        self._packed: list[Signal] = []
+        self._kept_at_gate: set[int] = set()
+        self._has_ended = False
 
     @property
     def _host(self) -> LiveHost:
@@ -69,6 +74,8 @@ class Handlers:
     def attach(self, step_log: StepLog, carried: list[Signal]) -> None:
         """Switch to the run's real step log, and queue the signals that the history before this one left."""
         early, self._step_log = self._step_log, step_log
+        for message in early.messages.values():
+            message.checkpoint = self._checkpoint()
         step_log.messages.update(early.messages)
         step_log.messages_seen = max(step_log.messages_seen, early.messages_seen)
         step_log.trace += early.trace
@@ -83,28 +90,81 @@ class Handlers:
             await until(lambda: execution.may_run)
         name, args = stored_messages.serialized(input)
         host, step_log = execution.host, self._step_log
+        if self._has_ended:
+            return self._report_unhandled([self._record_message(name, args, None)])
         if execution.continues or (host and host.inbox.transferring):
             return self.late.append((name, args))
-        if host and execution.has_returned:
+        is_late = host is not None and execution.has_returned
+        if host and is_late:
             host.send_report(Noticed(text=f"The signal {name} came after the workflow's code had ended."))
         message = self._record_message(name, args, getattr(input, "id", None))
+        timer_matching.take_new_message(step_log, name, args)
         entry = TraceEntry("message", owner=message.number)
-        if message.update_id is None and step_matching.next_message(step_log):
-            return step_log.script.append(entry)  # Behind those that came before it.
+        # It goes behind what came before it. Code that has returned gets it only if it starts again.
+        must_wait = step_matching.next_event(step_log) or (is_late and step_log.goes_on_faithfully)
+        if message.update_id is None and must_wait:
+            return step_log.script.append(entry)
+        message.checkpoint = self._checkpoint()
         (host.trace if host else step_log.trace.append)(entry)
         return await self._run(message, input)
+
+    def _checkpoint(self) -> int | None:
+        host = self._execution.host
+        return host.state.journal.checkpoints_set if host and host.step_log.goes_on_faithfully else None
+
+    def take_late(self, starts_again: bool) -> list[Signal]:
+        """Remove and return the signals that the next history has to handle."""
+        if starts_again and self._step_log.goes_on_faithfully:
+            self.late += [(name, list(map(serialize, args))) for name, args in internals.take_buffered_signals()]
+        late, self.late = self.late, []
+        self._packed += late
+        return late
+
+    def end(self) -> None:
+        """Report the signals that the code has not handled, and from now on each that comes."""
+        step_log = self._step_log
+        if self._has_ended or not step_log.goes_on_faithfully:
+            return
+        self._has_ended = True
+        # A handler that the code itself leaves unfinished is the code's business. One that takeback has kept is not.
+        kept = self._contexts.keys() & self._kept_at_gate
+        waiting = {entry.owner for entry in step_log.script if entry.kind == "message"}
+        messages = [step_log.messages[number] for number in sorted(kept | waiting)]
+        messages += [self._record_message(name, args, None) for name, args in self._packed + self.late]
+        self.late = []
+        self._report_unhandled([message for message in messages if not message.update_id])
+
+    def note_return(self) -> None:
+        """Note which handlers wait for a step while the gate is closed, at the moment at which the code ends."""
+        host = self._execution.host
+        if host and not host.is_open and host.step_log.goes_on_faithfully:
+            self._kept_at_gate = {step.context.owner for step in host.steps if not step.inner} - {MAIN}
+
+    @property
+    def are_catching_up(self) -> bool:
+        """Whether one of those handlers is at its steps. Without the gate, it would have got to them before the end."""
+        return bool(self._kept_at_gate) and any(step.context.owner in self._kept_at_gate for step in self._host.steps)
+
+    def _report_unhandled(self, messages: list[HandlerMessage]) -> None:
+        """As reports in the inbox, they also reach a keeper that is just being started."""
+        for signal in rewinding.named(self._step_log, messages):
+            workflow.logger.warning("The workflow's code has ended without handling the signal %r.", signal.name)
+            self._host.inbox.reports.append((names.UNHANDLED_SIGNAL, signal.wire()))
 
     async def _admit(self, input: HandleUpdateInput) -> None:
         """Wait until an update may run. Refuse it if this history ends first."""
         execution = self._execution
 
         def is_leaving() -> bool:
-            return execution.continues or bool(execution.host and execution.host.ending)
+            host = execution.host
+            if host and execution.has_returned and host.step_log.goes_on_faithfully:
+                return host.ending or not (host.needs_reconcile or host.step_log.false_ground) or execution.continues
+            return execution.continues or bool(host and host.ending)
 
         def is_ready() -> bool:
             is_reconciling = execution.host is not None and execution.host.needs_reconcile
             is_out_of_date = is_reconciling or self._step_log.false_ground
-            return execution.may_run and not (is_out_of_date or step_matching.next_message(self._step_log))
+            return execution.may_run and not (is_out_of_date or step_matching.next_event(self._step_log))
 
         waits = not is_ready()
         await until(lambda: is_leaving() or is_ready())
@@ -125,8 +185,9 @@ class Handlers:
     def _record_message(self, name: str, args: list[str], update_id: str | None) -> HandlerMessage:
         step_log = self._step_log
         step_log.messages_seen += 1
-        step_log.messages[step_log.messages_seen] = HandlerMessage(step_log.messages_seen, name, args, update_id)
-        return step_log.messages[step_log.messages_seen]
+        message = HandlerMessage(step_log.messages_seen, name, args, update_id, at=now())
+        step_log.messages[message.number] = message
+        return message
 
     async def _run(self, message: HandlerMessage, input: Input) -> Any:
         """Run a handler, and run it again whenever a revert discards that pass."""
@@ -152,6 +213,7 @@ class Handlers:
         if error and message.update_id and current.acted and not self._step_log.rules.raises_failures:
             error = await self._roll_back_update(message, error)
         message.finished = True
+        message.failed = error is not None and message.update_id is not None
         del self._contexts[message.number]
         if error is None:
             return result
@@ -219,6 +281,10 @@ class Handlers:
             await until(lambda: host.needs_reconcile and host.is_between_requests)
             undone, host.undone = host.undone, []
             taken_for_done = [record for record in undone if record.seen and (record.completed or record.child_id)]
+            if host.rolled_back:
+                step_log.rolled_back += rewinding.passed_by_rollback(step_log, *host.rolled_back)
+            host.rolled_back = None
+            step_log.false_ground += self._resting_on_passed(undone)
             of_handlers = [record for record in taken_for_done if record.owner != MAIN]
             if not step_log.paused and step_log.rules.hook:  # A handler's own failure.
                 self._call_on_revert(of_handlers)
@@ -229,14 +295,33 @@ class Handlers:
                 running = sorted({record.owner for record in taken_for_done} & self._contexts.keys())
                 await self._unwind(running)
                 self._call_on_revert(of_handlers)
+                finished = {record.owner for record in of_handlers} - set(running)
+                taken_back = [step_log.messages[owner] for owner in sorted(finished & step_log.messages.keys())]
+                host.name_dropped(rewinding.note_dropped(step_log, [m for m in taken_back if not m.update_id]))
                 for owner in running:
-                    step_matching.rewind_handler(step_log, owner)
+                    rewinding.rewind_handler(step_log, owner)
                     self.withdraw_undone_failures()
                 is_open = running or host.steps or host.state.failure or host.must_stay_held
                 step_log.paused = bool(is_open) or not step_log.messages
             else:
                 step_log.false_ground += [record.id for record in taken_for_done]
             host.needs_reconcile = bool(host.undone)
+
+    def _resting_on_passed(self, undone: list[StepRecord]) -> list[str]:
+        """The undone steps that would run again in place, in code that still has what a rollback has passed."""
+        passed = [self._step_log.messages[number] for number in self._step_log.rolled_back]
+        hook_corrects_all = self._step_log.rules.hook and all(message.update_id for message in passed)
+        if not passed or hook_corrects_all:
+            return []
+        at_work = {MAIN, *self._contexts}
+        return [record.id for record in undone if record.owner in at_work and record.changes and not record.error_seen]
+
+    async def keep_passed_messages(self) -> None:
+        """Let the messages that a rollback has passed stand, once the code goes on with no need to start again."""
+        host, step_log = self._host, self._step_log
+        while True:
+            await until(lambda: (step_log.rolled_back or step_log.replay) and host.is_free)
+            step_log.rolled_back, step_log.replay = [], []
 
     async def start_again_when_answered(self) -> None:
         """Start the workflow again after a handler has failed, once other callers have their answers.

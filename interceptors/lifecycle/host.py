@@ -8,16 +8,20 @@ from temporalio import workflow
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import AgentStatus, Refusal
+from takeback.contract.model.named_signal import NamedSignal
 from takeback.contract.model.orders import Hold, Resume, RetryStep
 from takeback.contract.model.reports import (
     AgentStatusChanged,
+    Dropped,
     Held,
     Noticed,
     Overruled,
     Settled,
     Succeeded,
 )
+from takeback.contract.model.requests import parse
 from takeback.contract.model.state import ParsedRequest
+from takeback.contract.plugin import next_pass
 from takeback.contract.plugin.carryover import Carryover
 from takeback.contract.plugin.declared_steps import DeclaredSteps
 from takeback.contract.plugin.step_log import StepRecord
@@ -37,6 +41,7 @@ from takeback.workflows.sdk.waiting import end_workflow_task, until
 
 IN_FLIGHT_TIMEOUT = 30.0
 """Seconds that a hold waits for the steps in flight."""
+_MOST_PREVIEWED = 1000
 
 
 def _any(step: Step) -> bool:
@@ -53,6 +58,8 @@ class LiveHost(GatedHost[Step]):
     ) -> None:
         self.undone: list[StepRecord] = []
         """The steps that the latest revert undid, until the code's state has been reconciled."""
+        self.rolled_back: tuple[int, int] | None = None
+        """If that was a rollback: its checkpoint's number, and how many messages had come."""
         self.result_type: object = None
         self.finished_with: ParsedRequest | None = None
         """The hand-back with which a person has finished the whole workflow."""
@@ -113,6 +120,10 @@ class LiveHost(GatedHost[Step]):
         if work.scope is None:
             self.step_log.paused = True
             self._goes_on_later = False
+            self.step_log.replay = []
+            if work.command == "rollback":
+                target = self.state.journal.by_id(work.checkpoint_id) or self.state.journal.base_checkpoint
+                self.rolled_back = (target.number, self.step_log.messages_seen)
             to_revert = self.in_flight(lambda step: step.record.id in work.queue)
             for step in to_revert:
                 if isinstance(step, ChildStep):
@@ -174,13 +185,33 @@ class LiveHost(GatedHost[Step]):
             if decides_for_all or (order.step and step.record is self._failed_step(order.step)):
                 has_result = order.result is not None and not hand_back_result.returns_nothing(step)
                 step.end_retries(order.raise_, json.dumps(order.result) if has_result else None)
+                if order.raise_:
+                    self._let_fail(step.record)
         if order.step and (record := self._failed_step(order.step)).held:
             record.verdict = "raise" if order.raise_ else "done"
             record.answer = None if order.result is None else json.dumps(order.result)
+            if order.raise_:
+                self._let_fail(record)
         return Held(agent="running")
+
+    def _let_fail(self, failed: StepRecord) -> None:
+        """Note that a step's error may end the workflow, if undone steps would run again before the code gets it."""
+        step_log = self.step_log
+        message = step_log.messages.get(failed.owner)
+        if not step_log.goes_on_faithfully or (message and message.update_id):  # An update rolls itself back.
+            return
+        waiting = (step.record for step in self.steps if step.entered and step.record is not failed)
+        step_log.false_ground += [record.id for record in waiting if record.undone and not record.held]
+        if step_log.false_ground or self._goes_on_later:
+            step_log.failing_step, step_log.steps_at_hand_back = failed.id, step_log.steps
+
+    def name_dropped(self, signals: list[NamedSignal]) -> None:
+        if signals and self.step_log.goes_on_faithfully:  # One more event could change how an older history replays.
+            self.send_report(Dropped(signals=signals))
 
     def _unpause(self) -> None:
         work = self.state.work
+        self.step_log.replay += work.request.replay if work else []
         is_forced = work is not None and work.request.force and self.step_log.paused
         again = [record for record in self._partly_undone() if is_forced and record.only_undeclared_part_stands]
         for record in again:
@@ -207,6 +238,8 @@ class LiveHost(GatedHost[Step]):
 
     def objection(self, parsed: ParsedRequest) -> Refusal | None:
         failure = self.state.failure
+        if refusal := next_pass.check_replay(self.state, self.step_log, parsed.request):
+            return refusal
         is_unforced_resume = parsed.command in ("resume", "retry") and not parsed.request.force
         if is_unforced_resume and (partly_undone := self._partly_undone()):
             again = some(record.id for record in partly_undone if record.only_undeclared_part_stands)
@@ -246,7 +279,7 @@ class LiveHost(GatedHost[Step]):
             for step in to_stop():
                 step.interrupt()
 
-    def live_status(self) -> Json:
+    def live_status(self, asked: Json) -> Json:
         waiting = with_arguments(approvals.waiting(self.state), self.approval_arguments)
         stopped = [step.record.id for step in self._stopped_steps()]
         waits_for_owed = self._goes_on_later and self.owed.hold_code
@@ -255,7 +288,19 @@ class LiveHost(GatedHost[Step]):
             "retriesStopped": stopped,
             "waitsForOwed": waits_for_owed,
             **self._result_schema(),
+            **self._rehearse(asked.get("rehearse")),
         }
+
+    def _rehearse(self, asked: object) -> Json:
+        """Preview the code's next pass for a request `{command, fields}`, and say what this host has against it."""
+        if not isinstance(asked, dict) or asked.get("command") not in ("resume", "retry", "hand_back"):
+            return {}
+        request = parse(asked["command"], asked.get("fields"))
+        if isinstance(request, Refusal):
+            return {"objection": request.wire()}
+        objection = self.objection(ParsedRequest(command=asked["command"], request=request))
+        preview = next_pass.preview(self.state, self.step_log, request, _MOST_PREVIEWED)
+        return {**preview, "objection": objection and objection.wire()}
 
     def _result_schema(self) -> Json:
         failure = self.state.failure

@@ -1,20 +1,90 @@
-"""Delivers the signals and updates of an earlier pass again, at the same places and after the same waits."""
+"""Delivers the signals and updates of an earlier pass again, and fires its elapsed timers, each in its place."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from temporalio import workflow
 
-from takeback.contract.plugin import step_matching
+from takeback.contract.model.reports import Succeeded
+from takeback.contract.plugin import rewinding, step_matching
 from takeback.contract.plugin.step_log import HandlerMessage, TraceEntry
 from takeback.interceptors.lifecycle.host import LiveHost
-from takeback.workflows.sdk.waiting import until, yield_to_others
+from takeback.interceptors.lifecycle.timers import Timers
+from takeback.workflows.sdk.waiting import end_workflow_task, until, yield_to_others
 
+Deliver = Callable[[HandlerMessage], "asyncio.Task[None]"]
+
+_EVENTS_PER_TASK = 50
+"""Thousands of elapsed timers would take longer than a workflow task may."""
 _MARGIN = 0.1
 """Seconds added to each wait, so that a timer that fired before a message fires before it again."""
 
 
-async def deliver_again(host: LiveHost, deliver: Callable[[HandlerMessage], "asyncio.Task[None]"]) -> None:
+def background_tasks(
+    host: LiveHost, timers: Timers, deliver: Deliver, has_returned: Callable[[], bool]
+) -> list[Coroutine[Any, Any, None]]:
+    if host.step_log.goes_on_faithfully:
+        return [_follow_script(host, timers, deliver, has_returned), _end_retry_at_dropped(host)]
+    return [_deliver_after_full_waits(host, deliver), _note_timers(host)]
+
+
+async def _follow_script(host: LiveHost, timers: Timers, deliver: Deliver, has_returned: Callable[[], bool]) -> None:
+    step_log = host.step_log
+
+    def due_event() -> TraceEntry | None:
+        """The next message or timer, unless a step is running again whose answer came before it."""
+        event = step_matching.next_event(step_log) if step_log.script and host.is_open and not has_returned() else None
+        if event and (running := {step.record.replaces for step in host.in_flight(lambda step: step.kind != "child")}):
+            before = step_log.script[: step_log.script.index(event)]
+            return None if any(entry.kind == "answer" and entry.ref in running for entry in before) else event
+        return event
+
+    given = 0
+    while True:
+        await until(due_event)
+        event = due_event()
+        assert event
+        if event is not step_log.script[0] and not (await _comes_to_rest(host) and due_event() is event):
+            continue
+        if event.kind == "fired":
+            timers.due[event.ref].fire()
+        else:
+            step_log.script.remove(event)
+            message = step_log.messages[event.owner]
+            if not event.retraced:
+                message.checkpoint = host.state.journal.checkpoints_set
+            host.trace(TraceEntry("message", owner=event.owner))
+            deliver(message)
+        given += 1
+        await (yield_to_others() if given % _EVENTS_PER_TASK else end_workflow_task())
+
+
+async def _comes_to_rest(host: LiveHost) -> bool:
+    """Let the code run, and return whether it has done nothing."""
+    before = len(host.step_log.trace)
+    for _ in range(3):
+        await yield_to_others()
+    return len(host.step_log.trace) == before
+
+
+async def _end_retry_at_dropped(host: LiveHost) -> None:
+    """End a retry whose code stops short of the failed step, where a dropped message had let it go on."""
+    state, step_log = host.state, host.step_log
+
+    def stops_short() -> bool:
+        if state.state != "retrying" or not (state.failure and host.is_open) or host.steps:
+            return False
+        return not step_matching.next_event(step_log) and rewinding.follows_dropped(step_log, state.failure.step)
+
+    while True:
+        await until(stops_short)
+        if await _comes_to_rest(host) and stops_short() and state.failure:
+            host.send_report(Succeeded(step=state.failure.step))
+
+
+async def _deliver_after_full_waits(host: LiveHost, deliver: Deliver) -> None:
+    """The way of a run that release 0.3 began, whose timers run again in full."""
     step_log = host.step_log
 
     def is_idle() -> bool:
@@ -56,7 +126,7 @@ async def _stays_first(host: LiveHost, first: TraceEntry) -> bool:
     return host.is_open and not has_advanced() and (first.kind == "message" or len(step_log.trace) == before)
 
 
-async def note_timers(host: LiveHost) -> None:
+async def _note_timers(host: LiveHost) -> None:
     """Note when a timer wakes the workflow.
 
     No interceptor sees a timer. But a task that brings an idle workflow no message and no request was for one.

@@ -2,13 +2,24 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from typing import Any
 
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.journal import Action, Archive, EffectRef
+from takeback.contract.model.named_signal import NamedSignal
 from takeback.contract.model.orders import Hold, Resume, RetryStep, Revert
-from takeback.contract.model.reports import Delivered, EffectPart, EndedLate, Held, RevertReport, Settled, StillFailing
+from takeback.contract.model.reports import (
+    Delivered,
+    EffectPart,
+    EndedLate,
+    Held,
+    RevertReport,
+    Settled,
+    StillFailing,
+    Unhandled,
+)
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import ParsedRequest, RevertScope
 from takeback.contract.plugin import step_entries
@@ -63,7 +74,7 @@ class StepHost(Host):
             lambda: carryover, self.live_status
         )  # In place of the plainer ones that a Recovery sets.
 
-    def live_status(self) -> Json:
+    def live_status(self, asked: Json) -> Json:
         """The fields that only the workflow's running code can add to the status."""
         return {}
 
@@ -221,6 +232,9 @@ class StepHost(Host):
             record = self.step_log.records.get(str(fields.get("id")))
             if name == names.PARENT_HOLDS_SIGNAL:
                 self.step_log.parent_holds = fields.get("holds") is True
+            elif name == names.UNHANDLED_SIGNAL:
+                with suppress(ValueError):  # Anybody can send a signal by that name.
+                    self.report(Unhandled(signal=NamedSignal.model_validate(fields)))
             elif record is None or record.key != fields.get("key"):
                 continue  # It is from an earlier run of this id.
             elif name == names.EFFECTS_SIGNAL:

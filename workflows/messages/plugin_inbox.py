@@ -19,6 +19,7 @@ _REPORT_SIGNALS = (
     names.ENDED_LATE_SIGNAL,
     names.FAILING_SIGNAL,
     names.PARENT_HOLDS_SIGNAL,
+    names.UNHANDLED_SIGNAL,
 )
 _COMMANDS = {names.handler(command): command for command in names.COMMANDS}
 

@@ -14,7 +14,7 @@ from takeback.workflows.messages.inbox import decode, with_raw_payload
 from takeback.workflows.sdk.waiting import now
 
 
-def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[], Json] = dict) -> None:
+def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[Json], Json] = lambda _: {}) -> None:
     """Register the handlers. `current` gives the run's state, and `more` adds to its status.
 
     A query with `{"ended": HOW}` answers for the run as a keeper would find it.
@@ -34,7 +34,7 @@ def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[
 
     def status(*query: object) -> Json:
         found = carryover(query)
-        own = step_views.host_status(found.state, found.book) | ({} if found.state.over else more())
+        own = step_views.host_status(found.state, found.book) | ({} if found.state.over else more(fields(query)))
         return {**status_of(Run(found.state), workflow.info().workflow_id, fields(query)), **own}
 
     def state(*query: object) -> Json:

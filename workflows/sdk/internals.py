@@ -5,10 +5,13 @@ When the upper bound in pyproject.toml is raised, this is the module to check. I
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import Context, copy_context
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import temporalio
 from temporalio import activity, workflow
+from temporalio.common import RawValue
 
 from takeback.contract.library_checks import Library
 
@@ -59,6 +62,55 @@ def _workflow_definition(workflow_class: type) -> Any:
 def allow_pending_at_exit(task: "asyncio.Task[Any]") -> None:
     """Keep asyncio from logging the task if it is destroyed while pending, as the SDK does for its own handles."""
     task._log_destroy_pending = False  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True)
+class AskedTimer:
+    """A timer that workflow code has asked for, and that has not been set yet."""
+
+    seconds: float
+    summary: str | None
+    start: Callable[[float, Callable[[], None]], asyncio.TimerHandle]
+    """Sets a timer of Temporal's in its place, with a duration and a callback."""
+    call_back: Callable[[], object]
+    """Tells the code that it has fired."""
+    now: Callable[[], float]
+    """The workflow's time. It can also be read while the workflow is being evicted."""
+
+
+def intercept_timers(is_wanted: Callable[[], bool], take: Callable[[AskedTimer], object]) -> Callable[[], None]:
+    """Hand this workflow's timers to `take`, which returns their handles. The returned function ends that.
+
+    Interceptors do not see timers, but every sleep and every timeout goes through one method of the event loop.
+    """
+    loop: Any = asyncio.get_running_loop()
+    set_timer = TEMPORALIO.get(loop, "_timer_impl")
+
+    def intercepted(delay: float, options: Any, callback: Any, *args: Any, context: Context | None = None) -> object:
+        if delay < 0 or workflow.unsafe.is_read_only() or not is_wanted():  # The SDK refuses the first two.
+            return set_timer(delay, options, callback, *args, context=context)
+        metadata = TEMPORALIO.get(options, "user_metadata")
+        codes_context = copy_context() if context is None else context
+        return take(
+            AskedTimer(
+                seconds=delay,
+                summary=workflow.payload_converter().from_payload(metadata.summary, str) if metadata else None,
+                start=lambda seconds, on_time: set_timer(seconds, options, on_time),
+                call_back=lambda: codes_context.run(callback, *args),
+                now=loop.time,
+            )
+        )
+
+    loop._timer_impl = intercepted
+    return lambda: delattr(loop, "_timer_impl")
+
+
+def take_buffered_signals() -> list[tuple[str, list[RawValue]]]:
+    """Remove and return the signals that wait for the workflow's code to set a handler, oldest first."""
+    buffered = TEMPORALIO.get(asyncio.get_running_loop(), "_buffered_signals")
+    jobs = sorted((job for each in buffered.values() for job in each), key=lambda job: job.originating_event_id)
+    buffered.clear()
+    return [(job.signal_name, [RawValue(payload) for payload in job.input]) for job in jobs]
 
 
 def shutdown_check(worker: "Worker") -> Callable[[], bool]:

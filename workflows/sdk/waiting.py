@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TypeVar, cast
 
 from temporalio import workflow
 
 T = TypeVar("T")
+is_own_timer = ContextVar("takeback.is_own_timer", default=False)
+"""Whether a timer that is set now is takeback's, although its task may be one that the user's code has started."""
 
 
 def now() -> str:
@@ -32,13 +35,27 @@ async def until(condition: Callable[[], object], timeout: float | None = None) -
         if left is not None and left <= 0:
             return False
         try:
-            await workflow.wait_condition(cast("Callable[[], bool]", condition), timeout=left)
+            if left is None:
+                await workflow.wait_condition(cast("Callable[[], bool]", condition))
+            else:
+                await _wait_with_own_timer(cast("Callable[[], bool]", condition), left)
         except TimeoutError:
             return bool(condition())
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
     return True
+
+
+async def _wait_with_own_timer(condition: Callable[[], bool], timeout: float) -> None:
+    """It has no `finally`: the garbage collector would run that within whichever other workflow is running."""
+    is_own_timer.set(True)
+    try:
+        await workflow.wait_condition(condition, timeout=timeout)
+    except (TimeoutError, asyncio.CancelledError):
+        is_own_timer.set(False)
+        raise
+    is_own_timer.set(False)
 
 
 async def yield_until(condition: Callable[[], object]) -> None:

@@ -10,7 +10,9 @@ from takeback.control.cli.options import (
     if_question_option,
     intervention,
     many_runs_options,
+    next_pass_option,
     not_empty,
+    replay_option,
 )
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     callback=not_empty,
     help="Refuse unless this failure is still open. `status` shows its id.",
 )
+@replay_option
 @many_runs_options
 @change_options
 async def retry(session: "Session", force: bool, fresh: bool, if_failure: str | None, **options: Any) -> int:
@@ -39,9 +42,11 @@ async def retry(session: "Session", force: bool, fresh: bool, if_failure: str | 
     return await intervention(session, options).retry(force, fresh, if_failure)
 
 
-@command("resume", "takeback resume")
+@command("resume", "takeback resume", "takeback resume --dry-run")
 @click.option("--force", is_flag=True, help="Let a workflow go on although a step was undone only in part.")
 @if_question_option
+@replay_option
+@next_pass_option
 @change_options
 async def resume(session: "Session", force: bool, if_question: str | None, **options: Any) -> int:
     """Let a paused, stopped or waiting run continue.

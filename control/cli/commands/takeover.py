@@ -9,7 +9,9 @@ from takeback.control.cli.options import (
     change_options,
     command,
     intervention,
+    next_pass_option,
     not_empty,
+    replay_option,
 )
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ def _json(context: click.Context, parameter: click.Parameter, value: str | None)
 @click.option("--all", "tick_all", is_flag=True, help="First mark every open item as dealt with.")
 @click.option("--result", metavar="JSON", callback=_json, help="The result of a failed step that you did by hand.")
 @click.option("--raise", "raise_", is_flag=True, help="Leave the step failed, so that the run ends without success.")
+@replay_option
+@next_pass_option
 @change_options
 async def hand_back(session: "Session", tick_all: bool, result: Any, raise_: bool, **options: Any) -> int:
     """End a takeover, and return the run to its command or agent.

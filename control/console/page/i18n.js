@@ -123,6 +123,12 @@ export function ago(at) {
   return h("time", { datetime: at, title: dateTime(at) }, words);
 }
 
+/** Such as 3 days. */
+export function duration(seconds) {
+  const [unit, length] = UNITS.find(([, each]) => seconds >= 2 * each) ?? ["second", 1];
+  return format("NumberFormat", { style: "unit", unit, unitDisplay: "long" }).format(Math.round(seconds / length));
+}
+
 /** Such as 1:05:09. */
 export function timeLeft(until) {
   const exact = Math.max(0, secondsTo(until));

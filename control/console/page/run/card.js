@@ -7,6 +7,7 @@ import { dotted, problem } from "../parts.js";
 import { badge, standingOf } from "../standing.js";
 import { notRedoneItems, stuckItems } from "./checklist.js";
 import { causeInWords, checkpointName, phaseInWords, stuckInWords, wasEndedOnPurpose } from "./names.js";
+import { unhandledView } from "./next-pass.js";
 import { requestError } from "./requests.js";
 import { resultView } from "./result.js";
 import { lastRequestView } from "./who.js";
@@ -32,6 +33,7 @@ export function cardView({ run, requests, sheet, choices, checklist, lastLine })
       retriesView(status),
       waitView(run.view, Boolean(card || notRedone)),
       card && !isTakenOver && stuckItems(card, status),
+      unhandledView(status),
       notRedone && notRedoneItems(notRedone, Boolean(card)),
       !sheet.isOpen && requests.result && resultView(requests.result, run.view),
       doing && h("p.pending", icon("spinner"), pendingInWords(doing, status)),

@@ -5,8 +5,8 @@ import { h, redraw } from "../dom.js";
 import { foreign, rich, t } from "../i18n.js";
 import { icon } from "../icons.js";
 import { button } from "../parts.js";
-import { repeatsSteps } from "./explanations.js";
 import { causeInWords, stuckCount, stuckInWords } from "./names.js";
+import { hasNextPass } from "./next-pass.js";
 import { newRequestId } from "./requests.js";
 
 const STUCK_SHOWN = 5;
@@ -85,7 +85,7 @@ export class Checklist {
     const { card, status } = run.view;
     const { openCommand } = status.agent;
     const disabled = !run.can("hand-back") || this.#ticking.size > 0 || Boolean(requests.pending);
-    const needsAsking = status.failure || repeatsSteps(status);
+    const needsAsking = status.failure || hasNextPass(status);
     const onclick = () => (needsAsking ? sheet.open("hand-back") : requests.choose("hand-back"));
     return h(
       "div.checklist",

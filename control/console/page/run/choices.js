@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { has, t } from "../i18n.js";
 import { icon } from "../icons.js";
 import { button } from "../parts.js";
-import { repeatsSteps } from "./explanations.js";
+import { hasNextPass } from "./next-pass.js";
 import { offersOf } from "./offers.js";
 
 export class Choices {
@@ -24,7 +24,7 @@ export class Choices {
 
   #choose(command) {
     const { run, requests, sheet } = this.#page;
-    const needsAsking = command === "takeover" ? run.isAtWork : repeatsSteps(run.status);
+    const needsAsking = command === "takeover" ? run.isAtWork : hasNextPass(run.status);
     if (command === "answer") document.querySelector(".composer textarea").focus();
     else if (["retry", "resume", "takeover"].includes(command) && !needsAsking) requests.choose(command);
     else sheet.open(command);

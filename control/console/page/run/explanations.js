@@ -9,15 +9,6 @@ export function explanation(command, status) {
   return h("p", t(`explain.${command === "cancel" ? kindOfCancel(status) : command}`));
 }
 
-/** Whether going on would repeat steps that were undone. A worker of release 0.3 does not say. */
-export const repeatsSteps = ({ runsAgain }) => runsAgain?.count > 0;
-
-export function repeatedSteps(status) {
-  if (!repeatsSteps(status)) return null;
-  const { count, steps } = status.runsAgain;
-  return actionList("again", t("explain.runsAgain", { count }), listed(steps, count));
-}
-
 const listed = (items, count) =>
   count > items.length ? [...items, { label: t("preview.more", { count: count - items.length }) }] : items;
 

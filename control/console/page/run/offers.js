@@ -7,7 +7,7 @@ export function offersOf({ status, card, undo, rollback, retry, undoByPath }) {
   const can = (command) => status.can.includes(command);
   const isRetrying = status.state === "retrying";
   const isAsked = status.wait?.reason === "question" && status.state !== "taken-over";
-  const isOver = !card && (status.agent.status === "finished" || status.workflowEnded);
+  const isOver = !card && !status.needsPerson && (status.agent.status === "finished" || status.workflowEnded);
   const retryHint = isRetrying ? t("retry.running") : t("retry.left", { count: retry.left });
   const offer = (command, icon, hint) => ({ command, icon, hint, disabled: command === "retry" && isRetrying });
   const offers = [

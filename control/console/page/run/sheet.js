@@ -5,9 +5,10 @@ import { ApiError, post } from "../api.js";
 import { focusOn, h, redraw } from "../dom.js";
 import { rich, t } from "../i18n.js";
 import { button, errorInWords, form, loading, problem } from "../parts.js";
-import { explanation, repeatedSteps } from "./explanations.js";
+import { explanation } from "./explanations.js";
 import { handBackFields, handBackForm } from "./hand-back.js";
 import { checkpointName, stuckCount } from "./names.js";
+import { hasNextPass, nextPassView } from "./next-pass.js";
 import { previewView } from "./preview.js";
 
 const REVERTS = ["undo", "rollback", "redo"];
@@ -164,6 +165,7 @@ export class Sheet {
       shown.trouble = mistake.message;
       return focusOn(".sheet .checked");
     }
+    if (shown.replay) fields.replay = ["signals"];
     if (shown.name === "paths") return this.open("undo", fields, shown.opener);
     if (!(await this.#isStillAsShown(shown, fields))) return;
     shown.mayHaveArrived = true;
@@ -207,16 +209,34 @@ export class Sheet {
     return [previewView(preview, run), mayForce && button(attributes, t("force.show"))];
   }
 
+  #nextPass(shown) {
+    const onchange = (event) => {
+      shown.replay = event.target.checked;
+      redraw();
+    };
+    return nextPassView(this.#page.run.status, { value: Boolean(shown.replay), onchange });
+  }
+
+  #handBackBody(shown) {
+    const { view, status } = this.#page.run;
+    const raises = view.card?.handBack === "step" && this.#typed.ending === "failed" && hasNextPass(status);
+    return [
+      status.failure && handBackForm(this.#bound, view),
+      raises && h("p", t("next.ifItRaises")),
+      this.#nextPass(shown),
+    ];
+  }
+
   #body(shown) {
     const { name } = shown;
     const { view, status } = this.#page.run;
     if (REVERTS.includes(name)) return this.#revertBody(shown);
-    if (name === "retry" || name === "resume") return repeatedSteps(status);
-    if (name === "hand-back") return [repeatedSteps(status), status.failure && handBackForm(this.#bound, view)];
+    if (name === "retry" || name === "resume") return this.#nextPass(shown);
+    if (name === "hand-back") return this.#handBackBody(shown);
     if (name === "force")
       return [
         h("p", t(view.retry.refusal === "retries_exhausted" ? "force.exhausted" : "force.unsafe")),
-        repeatedSteps(status),
+        this.#nextPass(shown),
         this.#reasonField(),
       ];
     if (name === "paths") {

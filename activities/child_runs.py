@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import suppress
 
-from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHistoryEventFilterType, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from takeback.activities.finished_runs import describe
+from takeback.activities.finished_runs import describe, is_open
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun, find, handle_for_requests
 from takeback.contract import names
 from takeback.contract.json_type import Json
@@ -33,8 +33,41 @@ async def ask(client: Client, question: Json) -> Json | None:
 
 
 async def _ask_once(client: Client, question: Json) -> Json | None:
+    if not (question.get("repeats") and question.get("rollback") and question["runId"]):
+        return await _ask_run(client, question, await _find_child(client, question))
+    attempts = await _attempts_of(client, question["workflowId"], question["runId"])
+    answers = []
+    for run_id in reversed(attempts):
+        answer = await _ask_run(
+            client, question, await _find_with_key(client, question, question["workflowId"], run_id)
+        )
+        if answer is None:
+            return None
+        answers.append(answer)
+    if attempts != await _attempts_of(client, question["workflowId"], question["runId"]):
+        return None  # Another has begun meanwhile.
+    problems = dict.fromkeys(answer["problem"] for answer in answers if answer["problem"])
+    return {"problem": some(problems, 3, " ") or None, "owed": any(answer.get("owed") for answer in answers)}
+
+
+async def _attempts_of(client: Client, id: str, first_run_id: str) -> list[str]:
+    """List the first execution of each attempt or cron firing, oldest first. Each of them is a run of its own."""
+    attempts = [run_id := first_run_id]
+    while (execution := await describe(client, id, run_id)) and not is_open(execution):
+        end = await anext(
+            client.get_workflow_handle(id, run_id=run_id).fetch_history_events(
+                event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT, rpc_timeout=CALL_TIMEOUT
+            )
+        )
+        if not (run_id := getattr(getattr(end, end.WhichOneof("attributes") or ""), "new_execution_run_id", "")):
+            break
+        if execution.status != WorkflowExecutionStatus.CONTINUED_AS_NEW:
+            attempts.append(run_id)
+    return attempts
+
+
+async def _ask_run(client: Client, question: Json, found: FoundRun | None) -> Json | None:
     id = question["workflowId"]
-    found = await _find_child(client, question)
     if found is None:
         return {"problem": f"Run {id} is unprotected, or its history is gone."}
     status = found.status
@@ -43,7 +76,9 @@ async def _ask_once(client: Client, question: Json) -> Json | None:
         return None if status["inFlight"] else {"problem": None}
     if not (status["workflowEnded"] or status["closed"]):
         with suppress(RPCError):  # It may have ended just now.
-            await found.handle.cancel(rpc_timeout=CALL_TIMEOUT)  # It then compensates itself.
+            await found.handle.cancel(
+                rpc_timeout=CALL_TIMEOUT
+            )  # It then compensates itself, or under `raise` only ends.
         return None
     if status["pending"]:
         return None
@@ -73,15 +108,19 @@ async def _find_child(client: Client, question: Json) -> FoundRun | None:
         (names.keeper_id(id, key), None),
         (names.keeper_id(id), None),
     ):
-        try:
-            found = await find(client, workflow_id, run_id)
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise
-            continue
-        if found.status.get("parentKey") == key:
+        if found := await _find_with_key(client, question, workflow_id, run_id):
             return found
     return None
+
+
+async def _find_with_key(client: Client, question: Json, workflow_id: str, run_id: str | None) -> FoundRun | None:
+    try:
+        found = await find(client, workflow_id, run_id)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None
+    return found if found.status.get("parentKey") == question["key"] else None
 
 
 def _left_in(id: str, status: Json) -> str | None:

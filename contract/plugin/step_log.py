@@ -74,6 +74,8 @@ class StepRecord:
     child_id: str | None = None
     child_run: str | None = None
     child_is_run: bool = False
+    child_repeats: bool = False
+    """It has a retry policy or a cron schedule, so it may be several runs."""
 
     running: bool = False
     completed: bool = False

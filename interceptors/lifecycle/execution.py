@@ -162,7 +162,10 @@ class Execution:
         return self._outcome[1] if self._outcome and not self.continues else None
 
     def _take_outcome(self, main: "asyncio.Task[Any]") -> None:
-        error = asyncio.CancelledError() if main.cancelled() else main.exception()
+        try:
+            error = main.exception()
+        except asyncio.CancelledError as cancel:
+            error = cancel
         self._set_outcome((None if error else main.result(), error))
 
     def _take_crash(self, task: "asyncio.Task[None]") -> None:
@@ -283,7 +286,7 @@ class Execution:
         needs_keeper = needs_keeper or bool(state.unhandled)
         if needs_keeper and not state.closed:
             # The server takes signals for as long as the workflow is open, and its code would never see them.
-            at_once = error is None and host.step_log.messages_seen > 0
+            at_once = rules.raises_failures or (error is None and host.step_log.messages_seen > 0)
             await run_transfer.hand_to_keeper(host, at_once=at_once, may_wait=not self.continues)
             for name, _ in self.handlers.late:
                 workflow.logger.warning("The signal %r came after the workflow's code had ended.", name)

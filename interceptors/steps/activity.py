@@ -190,7 +190,7 @@ class ActivityStep(Step):
 
     def cancel_error(self) -> BaseException:
         error = ActivityError(
-            "Activity cancelled",
+            "Local Activity cancelled" if isinstance(self.input, StartLocalActivityInput) else "Activity cancelled",
             scheduled_event_id=0,
             started_event_id=0,
             identity="",

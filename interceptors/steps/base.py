@@ -56,6 +56,7 @@ class Step(ABC):
         self._outcome: tuple[Any, BaseException | None] | None = None
         """The result and the error as Temporal gave them, if this history has seen them."""
         self._matched_id: str | None = None
+        self._cancel_reason: Any = None
         self._approval: approval.ApprovalWait | None = None
 
     @abstractmethod
@@ -131,9 +132,10 @@ class Step(ABC):
                 self._start_anew(None)
         asyncio.create_task(self._drive(host)).add_done_callback(self._settle)
 
-    def abandon(self) -> None:
+    def abandon(self, reason: Any = None) -> None:
         """Note that the code has cancelled the step."""
         self._abandoned = True
+        self._cancel_reason = reason
         if not self._driver_started:  # As with no plugin, where the handle's own task is then cancelled.
             self.delivery.cancel()
 
@@ -381,7 +383,7 @@ class Step(ABC):
     def _send_cancel(self) -> None:
         if self.inner and not self._cancel_sent:
             self._cancel_sent = True
-            self.inner.cancel()
+            self.inner.cancel(self._cancel_reason)
 
     async def _await_end(self, inner: "asyncio.Future[Any]") -> None:
         """Wait for the launch to end, and record its outcome.

@@ -59,6 +59,7 @@ class ChildStep(Step):
     def describe(self, record: StepRecord) -> None:
         record.child_id, record.task_queue = self.input.id, self.input.task_queue
         record.child_is_run = self.tool.effect == "run"
+        record.child_repeats = bool(self.input.retry_policy or self.input.cron_schedule)
 
     def fix_arguments(self) -> None:
         self.input = replace(self.input, args=[raw(serialize(arg)) for arg in self.input.args])
@@ -100,6 +101,8 @@ class ChildStep(Step):
     @property
     def on_cancel(self) -> tuple[bool, bool]:
         chosen = self.input.cancellation_type
+        if chosen == _Cancellation.WAIT_CANCELLATION_REQUESTED and self.host.step_log.rules.raises_failures:
+            return True, True  # In spite of its name, the SDK then waits for the child's end.
         return chosen != _Cancellation.ABANDON, chosen == _Cancellation.WAIT_CANCELLATION_COMPLETED
 
     def cancel_error(self) -> BaseException:
@@ -111,7 +114,7 @@ class ChildStep(Step):
             workflow_type=self.input.workflow,
             initiated_event_id=0,
             started_event_id=0,
-            retry_state=RetryState.CANCEL_REQUESTED,
+            retry_state=RetryState.NON_RETRYABLE_FAILURE,
         )
         error.__cause__ = CancelledError("Child workflow cancelled")
         return error

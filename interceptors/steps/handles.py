@@ -38,7 +38,7 @@ class ActivityHandle(workflow.ActivityHandle[Any]):
 
     def cancel(self, msg: Any | None = None) -> bool:
         for step in self._steps:
-            step.abandon()
+            step.abandon(msg)
         return not all(step.delivery.done() for step in self._steps)
 
 
@@ -56,8 +56,8 @@ class ChildHandle(workflow.ChildWorkflowHandle[Any, Any]):
         step = self._step
         try:
             await until(lambda: step.last_child or step.delivery.done() or step.is_from_journal)
-        except asyncio.CancelledError:
-            self.cancel()
+        except asyncio.CancelledError as cancel:
+            self.cancel(*cancel.args[:1])
             raise_if_evicted()
             if workflow.cancellation_reason() is not None or not step.host.step_log.rules.raises_failures:
                 raise
@@ -68,7 +68,7 @@ class ChildHandle(workflow.ChildWorkflowHandle[Any, Any]):
         return self
 
     def cancel(self, msg: Any | None = None) -> bool:
-        self._step.abandon()
+        self._step.abandon(msg)
         return not self._step.delivery.done()
 
     @property

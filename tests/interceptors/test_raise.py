@@ -76,6 +76,8 @@ async def ending_of(run):
         ("retries_a_child", leave, 3),
         ("catches_a_childs_failure", leave, ["ChildWorkflowError", "ApplicationError"]),
         ("cancels_a_child_as_it_starts", leave, ["ChildWorkflowError", "CancelledError"]),
+        ("tells_a_child_why_it_is_cancelled", nudge, "no longer needed"),
+        ("returns_as_it_starts_a_step", leave, None),
         ("cancels_a_step", nudge, ["ActivityError", "CancelledError"]),
         ("is_cancelled", cancel, ["CancelledError"]),
         ("is_cancelled_and_cleans_up", cancel, [["ActivityError", "CancelledError"], [1, False]]),
@@ -122,3 +124,23 @@ async def test_a_workflow_that_has_failed_needs_nobody_and_can_be_undone(client)
         await run.do("rollback")
         assert await run.actions() == [("reserve", "reverted"), ("slow", "stuck")]
         assert (stage.world.calls["release"], (await run.status())["needsPerson"]) == (1, True)
+
+
+async def test_a_rollback_takes_back_every_attempt_of_a_child(client):
+    stage = Stage(client)
+    async with stage.serving():
+        run = await stage.begin("Habits", "retries_a_child")
+        await run.result()
+        await run.do("rollback")
+        assert (await run.actions(), stage.world.calls) == ([("Habits", "reverted")], {"reserve": 3, "release": 3})
+
+
+async def test_a_workflow_that_was_cancelled_keeps_its_effects_until_a_person_takes_them_back(client):
+    stage = Stage(client)
+    async with stage.serving():
+        run = await stage.begin("Habits", "is_cancelled")
+        await cancel(stage, run)
+        await run.failure()
+        assert ((await run.status())["needsPerson"], stage.world.calls["release"]) == (False, 0)
+        await run.do("undo", action="a1")
+        assert stage.world.calls["release"] == 1

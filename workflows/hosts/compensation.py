@@ -119,6 +119,7 @@ async def _run(step_log: StepLog, record: StepRecord, attempt: int, attempts: in
 async def ask_child(record: StepRecord, timeout: float, **fields: object) -> Json | None:
     """Send a question to a child run, and return its answer, or None if there was none in time."""
     question = {"workflowId": record.child_id, "runId": record.child_run, "key": record.key, **fields}
+    question["repeats"] = record.child_repeats
     answer: Json | None = await poll_plugin_activity(names.CHILD_ACTIVITY, question, timeout)
     return answer
 

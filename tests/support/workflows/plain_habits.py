@@ -117,6 +117,7 @@ class Habits:
         return await child("fails_twice", retry_policy=QUICKLY)
 
     async def fails_twice(self):
+        await call("reserve")
         if workflow.info().attempt < 3:
             raise ApplicationError("not yet")
         return workflow.info().attempt
@@ -129,6 +130,21 @@ class Habits:
         await workflow.execute_local_activity("flaky", 0, **LONG)
         task.cancel()
         return await outcome(task)
+
+    async def tells_a_child_why_it_is_cancelled(self):
+        waits = workflow.ChildWorkflowCancellationType.WAIT_CANCELLATION_REQUESTED
+        kid = await workflow.start_child_workflow("Habits", "says_why_it_was_cancelled", cancellation_type=waits)
+        await workflow.wait_condition(lambda: self.nudged)
+        kid.cancel("no longer needed")
+        return await kid
+
+    async def says_why_it_was_cancelled(self):
+        await outcome(call("slow"))
+        return workflow.cancellation_reason()
+
+    async def returns_as_it_starts_a_step(self):
+        await call("flaky", 0)
+        call("reserve")
 
     async def cancels_a_step(self):
         running = call("slow")

@@ -150,6 +150,8 @@ class Planned:
                 return await self.call(*rest.split(" ", 1), local=True)
             case "hasty":
                 return await self.call(*rest.split(" ", 1), seconds=1, policy=RetryPolicy(maximum_attempts=1))
+            case "persistent":
+                return await self.call(*rest.split(" ", 1))
             case "stray":
                 return await self.call(verb, rest, policy=None)
             case "eager":

@@ -86,10 +86,11 @@ def test_killing_the_worker_between_any_two_compensations_changes_nothing(outsid
 
 
 @pytest.mark.long
-async def test_every_kind_works_in_a_workflows_activities(outside, unstarted_worker, project, monkeypatch):
+@pytest.mark.parametrize("has_store", [False, True])
+async def test_every_kind_works_in_a_workflows_activities(outside, unstarted_worker, project, monkeypatch, has_store):
     for name, value in {**outside.env, "TAKEBACK_HOME": str(project.home)}.items():
         monkeypatch.setenv(name, value)
-    plugin = RecoveryPlugin(policy=outside.world.policy)
+    plugin = RecoveryPlugin(policy=outside.world.policy, store=project.beside("store") if has_store else None)
     with ThreadPoolExecutor(1) as threads:
         async with unstarted_worker.worker(
             plugin, [all_effects.Club], activities=[all_effects.do_part], activity_executor=threads

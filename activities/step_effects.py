@@ -52,13 +52,21 @@ class _StepOrder:
 
     def _revert(self) -> Json:
         problems, left, some_reverted = [], [], False
+        may_pass: list[bool] = []
         for opened in self._recorders():
             with opened as recorder:
                 problems.append(recorder.revert(**self._order["revert"]))
                 left.append(recorder.overview())
                 some_reverted |= recorder.has_reverted
+                may_pass += recorder.may_pass
         problem = " ".join(filter(None, problems)) or None
-        return {"problem": problem, "left": asdict(reduce(step_entries.together, left)), "someReverted": some_reverted}
+        return {
+            "problem": problem,
+            "left": asdict(reduce(step_entries.together, left)),
+            "someReverted": some_reverted,
+            # Another revert tries all that is left, and only a person may have a failed undo command run again.
+            "mayPass": bool(may_pass) and all(may_pass),
+        }
 
     def _deliver(self) -> Json:
         reports = []

@@ -240,7 +240,7 @@ class _Revert:
                 problem=problem or "Its reversal failed.",
                 paths=record.stuck_paths(self._workspace) if record else [],
                 irreversible=not action.reversible,
-                owed=bool(attempt and attempt.get("owed")),
+                owed=bool(attempt.get("owed")) if attempt else action.owed,
                 force_helps=action.needs_force,
                 needs_force=action.needs_force,
                 summary=self._summary(action),

@@ -19,6 +19,9 @@ defined: dict[str, type["Effect"]] = {}
 class Stuck(Exception):
     """Raised when an effect cannot be taken back. The text says why, for a person, and holds no secret."""
 
+    may_pass = False
+    """A service is down, and to try again later unasked can do no harm."""
+
 
 class Partly(Stuck):
     """Raised when only some of an effect was reverted or redone. Its two parts take its place from now on."""

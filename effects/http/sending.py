@@ -30,6 +30,8 @@ _MOST_REDIRECTS = 5
 class RequestUnanswered(Stuck):
     """Every attempt ended with no reply, or with a transient error."""
 
+    may_pass = True
+
 
 class StoredRequest(BaseModel):
     """A request as it is stored, with references in place of its secrets."""

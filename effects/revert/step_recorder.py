@@ -32,6 +32,8 @@ class StepRecorder(EffectRecorder):
         super().__init__(home, home.path / "store" / "steps" / key, os.environ, tables)
         self._tell = tell
         self.told: StepEffects | None = None
+        self.may_pass: list[bool] = []
+        """For each reversible effect that a revert has left, whether that is only because a service is down."""
         self._earlier = self.standing() if tell and self.folder.exists() else []
 
     def take_repeat(self, is_same: Callable[[StoredEffect], bool]) -> StoredEffect | None:
@@ -92,6 +94,7 @@ class StepRecorder(EffectRecorder):
                 write_json(self.folder / "reverted" / stored.key, "running" if found.outcome == "running" else None)
             else:
                 problems.append(report.problem if stored.due else f"{stored.summary}: {report.problem}")
+                self.may_pass += [] if stored.irreversible else [bool(report.may_pass)]
             self._keep_progress(stored)
         if not problems:
             return None

@@ -17,7 +17,7 @@ from takeback.contract.plugin import step_entries
 from takeback.contract.plugin.carryover import Carryover
 from takeback.contract.plugin.step_log import StepEffects, StepLog, StepRecord
 from takeback.workflows.host_interface import cause_of
-from takeback.workflows.hosts.compensation import NO_WORKER_AFTER
+from takeback.workflows.hosts.compensation import NO_WORKER_AFTER, MayPass
 from takeback.workflows.sdk.waiting import now, until
 
 _READER = TypeAdapter(StepEffects)
@@ -54,12 +54,17 @@ class StepOrders:
     async def revert(self, record: StepRecord, kind: str | None, force: bool, moves: int) -> str | None:
         """Revert a step's effects, and return the problem if there is one.
 
-        What is irreversible is left to the step's own compensation, if that has run.
+        What is irreversible is left to the step's own compensation, if that has run. A whole revert raises `MayPass`
+        if only a service that is down keeps it from succeeding.
         """
+        moves += record.unanswered
         order = {"kind": kind, "force": force, "moves": moves, "skip_irreversible": bool(record.undo) and kind is None}
         answer = await self._give(record, {"revert": order})
         record.effects = read(answer["left"])
         record.partly_undone = bool(answer["problem"] and (answer["someReverted"] or record.compensated))
+        if answer.get("mayPass") and kind is None and self._run.book.rules.revision > 1:
+            record.unanswered += 1
+            raise MayPass(answer["problem"], uses_up_force=True)
         return answer["problem"]  # type: ignore[no-any-return]
 
     async def deliver(self, record: StepRecord, up_to: str | None, is_stuck: bool) -> Delivered:

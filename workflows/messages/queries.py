@@ -13,6 +13,9 @@ from takeback.contract.views.status import events_page, status_of
 from takeback.workflows.messages.inbox import decode, with_raw_payload
 from takeback.workflows.sdk.waiting import now
 
+_EVENTS_IN_STATE = 100
+"""The result of a revert takes from these what was said of each action at the time."""
+
 
 def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[Json], Json] = lambda _: {}) -> None:
     """Register the handlers. `current` gives the run's state, and `more` adds to its status.
@@ -40,7 +43,7 @@ def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[
     def state(*query: object) -> Json:
         found = carryover(query)
         # A long journal would not fit in the answer as it is.
-        packed = compress(found.state.model_copy(update={"events": found.state.events[-1:]}))
+        packed = compress(found.state.model_copy(update={"events": found.state.events[-_EVENTS_IN_STATE:]}))
         return {"packed": packed, "entries": step_entries.for_preview(found.book)}
 
     def entries(*query: object) -> dict[str, str]:

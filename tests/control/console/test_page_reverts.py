@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 
 from support.harness import console_page, console_runs
 from support.harness.console_runs import start_agent
+from takeback.contract.plugin.back_off import BackOff
+from takeback.workflows.hosts import owed
 
 open_console, api, trips = console_page.open_console, console_runs.api, console_runs.trips
 COMMAND_LINE = re.compile(r"\ba\d+\b|\s--[a-z]+|`takeback")
@@ -155,6 +157,22 @@ def test_a_preview_names_refs_and_what_returns_in_part_and_offers_force_for_a_re
     phone.text("What the rollback did").click()
     expect(phone.panel.locator(".result")).to_contain_text("Fix the <b>parser")
     assert project.sh("git log --format=%s") == "First"
+
+
+def test_the_page_shows_what_is_owed_and_that_the_workflow_waits_for_it(trips, api, open_console, monkeypatch):
+    monkeypatch.setattr(owed, "OWED_AFTER", 0.1)
+    monkeypatch.setattr(BackOff, "pause_after", lambda *_: 3600)
+    trips.world.fail("release a", 1)
+    run = trips.start("book a", "wait end")
+    api.view_when(run, lambda view: [action["outcome"] for action in view["status"]["actions"]] == ["ok"])
+    api.do(run, "rollback")
+    api.do(run, "resume")
+    for screen in (screens := open_console(run)):
+        expect(screen.card.locator(".stuck .pill")).to_have_text("Owed")
+        expect(screen.card).to_contain_text("The workflow goes on once nothing is owed.")
+        expect(screen.page.locator(".action-owed .pill")).to_have_text("Owed")
+    api.do(run, "rollback")
+    expect(screens[0].page.locator(".action-reverted")).to_have_count(1)
 
 
 class DeafGate(asyncio.Event):

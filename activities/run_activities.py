@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from temporalio import activity
@@ -11,6 +11,7 @@ from temporalio import activity
 from takeback.activities import closing, long_reverts, movable_runs, queued_messages
 from takeback.activities.alerts import send_alert
 from takeback.activities.heartbeat import in_thread
+from takeback.activities.watches import SparseHeartbeat, forget_watch_soon, note_watch
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
@@ -170,17 +171,20 @@ def _watch(home: Home) -> Activity:
     async def watch(request: Json) -> Json:
         """Wait for the log to grow. This is also how a restarted worker adopts a running command."""
         call = StoreCall.model_validate(request)
+        heartbeat = SparseHeartbeat()
         run = await in_thread(lambda: _stored_run(home, call))
+        note_watch(home, run.key)
         if LocalLease(run.folder).terms:
             await in_thread(lambda: _check_up_to_date(run, call))
         started = checked = time.monotonic()
         lease = HeartbeatWatch(run)
         # An error ends the wait too. Reading the log below then names it.
-        with suppress(OSError, TakebackError):
+        with suppress(OSError, TakebackError), ExitStack() as at_end:
+            at_end.callback(forget_watch_soon, home, run.key)
             while (waited := time.monotonic() - started) < WATCH_FOR and not run.log.has_more(call.log_offset):
                 if time.monotonic() - checked > SIGN_OF_LIFE_EVERY:
                     checked = time.monotonic()
-                    activity.heartbeat()
+                    heartbeat.beat_if_due()
                     if lease.is_lost():
                         await in_thread(lambda: control.adopt(run))
                 await asyncio.sleep(min(_SLOWEST_POLL, 0.004 + waited / 20))

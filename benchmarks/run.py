@@ -52,6 +52,7 @@ PARTS: dict[str, tuple[str, ...]] = {
     "growth": ("size",),
     "long-run": ("size",),
     "console": (),
+    "quiet": (),
 }
 """Each is the module of that name. Its `run` takes a scratch folder, and what is listed here of `Given`."""
 

@@ -14,6 +14,7 @@ from temporalio.client import Client
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.worker import Interceptor
 
+from takeback.activities.watches import fail_watches, watches_left_in
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean, some
@@ -71,6 +72,7 @@ async def serve(
     runtime = _runtime_that_logs_through_python() if log else None
     client = await services.target.connect(with_logs=True, runtime=runtime)
     workers = make_workers(client, services, interceptors)
+    adoption = asyncio.create_task(fail_watches(client, watches_left_in(services.home)))
     running = asyncio.gather(*(worker.run() for worker in workers))
     running.add_done_callback(lambda _: stopping.set())
     gc.freeze()
@@ -83,6 +85,7 @@ async def serve(
     maintenance = asyncio.create_task(maintain_store(client, services))
     await stopping.wait()
     maintenance.cancel()
+    adoption.cancel()
     if running.done() and (error := running.exception()):
         raise TakebackError("worker_failed", clean(f"The worker cannot serve {services.target}: {error}"))
     await _finish(drain, client, grace, hurry)

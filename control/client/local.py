@@ -27,6 +27,7 @@ from takeback.contract.json_type import Json
 from takeback.contract.policy.settings import RecoverySettings
 from takeback.contract.text import printable
 from takeback.control import movable_runs
+from takeback.control.client.kept_answers import KeptAnswers
 from takeback.control.client.operator import Operator, polling
 from takeback.control.runs.attach import kind_of
 from takeback.effects.tracking.state_records import note_start_label
@@ -52,6 +53,12 @@ class LocalOperator(Operator):
     def __init__(self, client: Client, services: Services) -> None:
         super().__init__(client, home=services.home.path)
         self.services = services
+        self._statuses = KeptAnswers(self.describe)
+        self._overviews = KeptAnswers(self.describe)
+
+    async def status(self, run_id: str) -> Json:
+        """Return a run's status. To poll it costs a query only when the run may have changed."""
+        return await self._statuses.get(run_id, partial(super().status, run_id))
 
     async def start(
         self, run: StoredRun, recovery: RecoverySettings, start_label: str | None = None, supervised: Json | None = None
@@ -239,8 +246,12 @@ class LocalOperator(Operator):
         from takeback.contract.views.overview import overview_of
 
         query = {"overview": True, "before": before}
+
+        async def ask() -> Json:
+            return (await self._call(run_id, lambda: self._find(run_id, query))).status
+
         while True:
-            status = (await self._call(run_id, lambda: self._find(run_id, query))).status
+            status = await (self._overviews.get(run_id, ask) if before is None else ask())
             if "rollback" in (overview := status.pop("overview", {})):
                 return status, overview
             # The worker is of an earlier release, or only observes the run.

@@ -35,6 +35,8 @@ RETRY_POLICY = RetryPolicy(
     initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=5), maximum_attempts=12
 )
 HEARTBEAT_TIMEOUT = timedelta(seconds=4)
+WATCH_HEARTBEAT_TIMEOUT = timedelta(seconds=15)
+"""Longer, because a quiet run makes no other calls than these heartbeats, and Temporal Cloud bills each."""
 LONGEST_ATTEMPT = timedelta(hours=12)
 ACTIVITY_OPTIONS: dict[str, Any] = {
     "start_to_close_timeout": LONGEST_ATTEMPT,
@@ -55,6 +57,7 @@ class StoreHost(Host):
         self._state = state
         self.channels = state.setup.channels
         self._log_grew = state.setup.attached
+        self._watch_timeout = WATCH_HEARTBEAT_TIMEOUT
         workflow.set_signal_handler(names.LOG_GREW_SIGNAL, self.note_log_grew)
 
     def note_log_grew(self, *_: object) -> None:
@@ -168,7 +171,11 @@ class StoreHost(Host):
 
     async def _execute(self, activity: str, argument: object) -> StoreResult:
         call = StoreCall(key=self._state.setup.key, log_offset=self._state.log_offset, argument=argument)
-        return self._report_batches(await workflow.execute_activity(activity, call.wire(), **ACTIVITY_OPTIONS))
+        return self._report_batches(await workflow.execute_activity(activity, call.wire(), **self._options(activity)))
+
+    def _options(self, activity: str) -> dict[str, Any]:
+        is_watch = activity == names.WATCH_ACTIVITY
+        return {**ACTIVITY_OPTIONS, "heartbeat_timeout": self._watch_timeout} if is_watch else ACTIVITY_OPTIONS
 
     def _report_batches(self, answer: Json) -> StoreResult:
         result = StoreResult.model_validate(answer)

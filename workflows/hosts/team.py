@@ -24,7 +24,6 @@ from takeback.contract.policy.settings import NOTIFY_ATTEMPTS
 from takeback.contract.rules.agent import lost_machine
 from takeback.workflows.host_interface import cause_of
 from takeback.workflows.hosts.store_host import (
-    ACTIVITY_OPTIONS,
     HEARTBEAT_TIMEOUT,
     LONGEST_ATTEMPT,
     NOTIFY_OPTIONS,
@@ -57,6 +56,8 @@ class TeamHost(StoreHost):
         self._pool = state.setup.placed.pool
         self._lease = state.setup.placed.lease
         self._answer_timeout = max(self._lease / (MAX_TIMEOUTS - 1), 1.0)
+        # Whoever shortens the lease wants a lost machine to be missed sooner.
+        self._watch_timeout = max(HEARTBEAT_TIMEOUT, min(self._watch_timeout, timedelta(seconds=self._lease / 4)))
         self._needs_machine = False
         self._answers = 0
         """How often a machine has answered for the run after a wait. A change means that a wait is over."""
@@ -84,7 +85,7 @@ class TeamHost(StoreHost):
             answers = self._answers
             searches += 1
             try:
-                result = await self._execute_on_machine(activity, argument, ACTIVITY_OPTIONS)
+                result = await self._execute_on_machine(activity, argument, self._options(activity))
             except _NoAnswer as error:
                 if self._state.closed:
                     break

@@ -60,6 +60,7 @@ def two_workers(request, tmp_path, tmp_path_factory, temporal_cli):
     async def make(module, *, start="ab", retention=None, **options):
         address, namespace = stash[_CLUSTER].address, await stash[_CLUSTER].namespace(retention)
         pair = WorkerPair(tmp_path / f"pair-{len(pairs)}", temporal_cli, address, namespace, module, **options)
+        pair.cluster = stash[_CLUSTER]
         pairs.append(pair)
         await pair.connect()
         await asyncio.gather(*(getattr(pair, name).start() for name in start))

@@ -31,6 +31,8 @@ class TemporalCluster:
         port = free_port(None)
         self.address, self._is_ready = f"127.0.0.1:{port}", False
         command = [temporal_cli, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
+        self.metrics_port = free_port(None, taken=[port])
+        command += ["--metrics-port", str(self.metrics_port)]
         command += ["--search-attribute", "TakebackState=Keyword", "--search-attribute", "TakebackNeedsPerson=Bool"]
         command += [word for setting in _SETTINGS for word in ("--dynamic-config-value", setting)]
         env = {"HOME": str(folder), "PATH": os.environ["PATH"], "GOGC": "400", "GOMAXPROCS": "1"}

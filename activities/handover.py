@@ -1,10 +1,8 @@
 """Passes a finished run to its keeper through its closed history: records the journal, and lets one keeper take it."""
 
 import asyncio
-import time
 from contextlib import suppress
 
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowQueryFailedError
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -12,11 +10,11 @@ from temporalio.service import RPCError
 
 from takeback.activities import finished_runs
 from takeback.activities.finished_runs import CALL_TIMEOUT, describe, ending_of, how_cut_off, is_open, last_holder
+from takeback.activities.namespace_facts import NamespaceReader
 from takeback.activities.workflow_lookup import find_orphan, keeper_memo
 from takeback.contract import names
 from takeback.contract.json_type import Json
 
-_ASK_AGAIN_AFTER = 60.0
 _TRIES_FOR_THE_ID = 10
 
 
@@ -24,29 +22,16 @@ class Handover:
     def __init__(self, client: Client, channels: list[str]) -> None:
         self._client = client
         self._channels = channels
-        self._retention = (0.0, 0.0)
+        self._namespace = NamespaceReader(client)
 
     async def record(self, order: Json) -> Json | None:
         """Return the journal, which puts it in the history. None if the run needs its keeper now."""
-        if await self._retention_seconds() < order["seconds"]:
+        if (await self._namespace.facts()).retention < order["seconds"]:
             return None
         if order["freeId"] and not await self._free(order["freeId"]):
             return None
         journal: Json = order["journal"]
         return journal
-
-    async def _retention_seconds(self) -> float:
-        """For how long the namespace keeps a closed history. 0 if that is not known."""
-        seconds, until = self._retention
-        if time.monotonic() >= until:
-            request = DescribeNamespaceRequest(namespace=self._client.namespace)
-            try:
-                answer = await self._client.workflow_service.describe_namespace(request, timeout=CALL_TIMEOUT / 4)
-                seconds = answer.config.workflow_execution_retention_ttl.ToSeconds()
-            except RPCError:
-                seconds = 0
-            self._retention = (seconds, time.monotonic() + _ASK_AGAIN_AFTER)
-        return seconds
 
     async def _free(self, keeper_id: str) -> bool:
         """Move an earlier run's keeper aside, since a signal to this id is meant for the newest run."""

@@ -15,7 +15,7 @@ from temporalio.client import Client
 from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.service import RPCError
 
-from takeback.activities import child_runs
+from takeback.activities import child_runs, held_steps
 from takeback.activities.alerts import send_alert
 from takeback.activities.handover import Handover
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, is_keeper_confirmed, start_keeper
@@ -81,7 +81,8 @@ class PluginActivities:
         self._handover = Handover(client, notifier.channels)
 
     def all(self) -> list[Callable[..., Any]]:
-        of_keepers = [self.keep, self.verify_keeper, self.record_journal, self.claim_journal]
+        of_keepers: list[Callable[..., Any]] = [self.keep, self.verify_keeper, self.record_journal, self.claim_journal]
+        of_keepers += [self.watch_held, self.check_held]
         return [self.begin, self.pack, self.fetch, self.ask_child, *of_keepers, self.notify]
 
     @activity.defn(name=names.BEGIN_ACTIVITY)
@@ -132,6 +133,16 @@ class PluginActivities:
     @activity.defn(name=names.CLAIM_ACTIVITY)
     async def claim_journal(self, order: Json) -> Json | None:
         return await self._background.poll(order, lambda: self._handover.claim(order))
+
+    @activity.defn(name=names.WATCH_HELD_ACTIVITY)
+    async def watch_held(self, step: Json) -> None:
+        info = activity.info()
+        await held_steps.start_watch(self._client, info.workflow_id or "", info.workflow_run_id, step)
+
+    @activity.defn(name=names.CHECK_HELD_ACTIVITY)
+    async def check_held(self, question: Json) -> Json | None:
+        answer = await self._background.poll(question, lambda: held_steps.check(self._client, question))
+        return answer and {**answer, "channels": self._notifier.channels}
 
     @activity.defn(name=names.NOTIFY_ACTIVITY)
     async def notify(self, message: Json) -> None:

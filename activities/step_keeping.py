@@ -5,6 +5,7 @@ from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, TypeVar
 
 from temporalio import activity
@@ -13,6 +14,7 @@ from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
+from takeback.activities.namespace_facts import NamespaceReader
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
@@ -34,6 +36,10 @@ class StepKeeping:
     """The server is this home's own, so the home is the store."""
     is_encoded: bool = False
     """A codec encodes what goes in the history."""
+
+    @cached_property
+    def namespace(self) -> NamespaceReader:
+        return NamespaceReader(self.client)
 
     async def ask_run(self, info: activity.Info, question: Json) -> dict[str, str]:
         """Query the workflow of an activity for entries."""

@@ -70,12 +70,12 @@ def own_worker(scratch: Path, many: int) -> None:
 
 
 def users_worker(scratch: Path, many: int) -> None:
-    """Half of its runs wait in their own code. The others have ended, and wait in their keepers."""
+    """Half of its runs wait in their own code. The others have ended, and somebody has started their keepers."""
     with project_with_server(scratch) as project:
         address, memory = project.services["address"], []
         with apart(PluginSteps, address, scratch, {"max_cached_workflows": FEW}) as side:
             for more in (FEW, many - FEW):
-                side.copy_keepers(more // 2)
+                side.open_keepers(more // 2)
                 side.open_waiting_runs(more // 2)
                 memory.append(settled_memory(side.process))
         what = f"a plugin's worker with {many:,} idle runs, beside {FEW}, if it caches {FEW}"

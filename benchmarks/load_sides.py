@@ -17,10 +17,10 @@ from load_activities import CLOSE, book, do_nothing, release_by_hand
 from measure import peak_memory
 from temporalio import activity, workflow
 from temporalio.client import Client
-from temporalio.common import RawValue
 from temporalio.worker import ActivityInboundInterceptor, Interceptor, Worker, WorkflowInboundInterceptor
 
 from takeback import Operator, RecoveryPlugin
+from takeback.activities.finished_runs import recorded_journal
 from takeback.contract import names
 from takeback.contract.policy.settings import Policy
 from takeback.control.client.local import LocalOperator
@@ -231,20 +231,15 @@ class PluginSteps(BareSteps):
         parts = {"workflows": [load_workflows.Trip], "activities": [book], "plugins": [RecoveryPlugin()]}
         return [Worker(self.client, task_queue=self.queue, **parts, **self.settings)]
 
-    async def live(self, id: str, steps: int = 1) -> None:
-        """The keeper that holds its undo window is part of what a run costs."""
-        await self.until_begun(names.keeper_id(id), super().live(id, steps))
-
     async def act_and_roll_back(self, actions: int) -> None:
         await self.live(id := uuid.uuid4().hex, actions)
         await self.roll_back(id)
 
-    async def copy_keepers(self, count: int) -> None:
-        """One run of three steps ends, and copies of its keeper make up the number."""
+    async def open_keepers(self, count: int) -> None:
+        """One run of three steps ends, and keepers with copies of its journal make up the number."""
         await self.live(id := uuid.uuid4().hex, 3)
-        history = await self.client.get_workflow_handle(names.keeper_id(id)).fetch_history()
-        [start] = history.events[0].workflow_execution_started_event_attributes.input.payloads
-        await self.start_many(count - 1, names.KEEPER_WORKFLOW, RawValue(start))
+        journal = await recorded_journal(self.client, await self.client.get_workflow_handle(id).describe())
+        await self.start_many(count, names.KEEPER_WORKFLOW, {"luggage": journal, "channels": []})
 
 
 class BareLog(Side):

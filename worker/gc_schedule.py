@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from takeback.store.maintenance.gc import GcReport
     from takeback.store.maintenance.owners import BlobOwner
+    from takeback.store.shared.step_store import StepStore
 
 LONGEST_SLEEP = 3600.0
 """The settings may change, and a sleeping machine stops the timers."""
@@ -63,27 +64,40 @@ async def _collect_on_schedule(services: Services) -> None:
         await asyncio.sleep(min(pause, LONGEST_SLEEP))
 
 
-async def collect(services: Services, dry_run: bool = False, scheduled: bool = False) -> tuple["GcReport", str | None]:
-    """Run gc. Returns its report, and why Temporal could not be asked if it could not."""
+async def collect(
+    services: Services, dry_run: bool = False, scheduled: bool = False, store: "StepStore | None" = None
+) -> tuple["GcReport", str | None]:
+    """Run gc, in the home and in a plugin's `store`. Returns its report, and why Temporal could not be asked."""
+    from temporalio.service import RPCError
+
     from takeback.activities.closing import clean_up_closed
     from takeback.store.maintenance.gc import GarbageCollection
-    from takeback.store.maintenance.owners import RUNS, owners
+    from takeback.store.maintenance.owners import owners
     from takeback.worker import closed_runs
+    from takeback.worker.expired_runs import ExpiredRuns
 
     settings = load_store_settings()
     learned, why_not_asked = {}, None
+    expired: list[str] = []
     settings.require(*HOUSEKEEPING_KEYS)
-    if services.has_history and any(owner.kind == RUNS for owner in owners(services.home)):
+    if store or (services.has_history and any(owners(services.home))):
         try:
             if not scheduled:
                 await services.ensure(worker=False)
-            learned = await closed_runs.ask(await services.target.connect(), services.home)
-        except (TakebackError, OSError) as error:
+            client = await services.target.connect()
+            learned = await closed_runs.ask(client, services.home)
+            sweep = ExpiredRuns(client, dry_run)
+            expired = sweep.dropped
+            await sweep.sweep_home(services.home)
+            if store:
+                await sweep.sweep_store(store)
+        except (TakebackError, OSError, RPCError) as error:
             why_not_asked = explain(error).reason
     collection = GarbageCollection(services.home, settings, learned, before_dropping=_clear_beside_workspace)
     if scheduled:
         collection.timeout, collection.slack = SCHEDULED_TIMEOUT, SCHEDULED_SLACK
     report = collection.run(dry_run)
+    report.expired = expired
     if not dry_run:
         report.warnings += clean_up_closed(services.home)
     if why_not_asked:

@@ -14,6 +14,7 @@ from takeback.contract.plugin.carryover import CarryoverPayload, attach_archived
 from takeback.contract.plugin.finishing import deadline_without_keeper
 from takeback.contract.rules.workflow_reports import CANCELLED_BY_TEMPORAL
 from takeback.workflows import run_transfer
+from takeback.workflows.held_watch import HeldWatchWorkflow, VersionedHeldWatchWorkflow
 from takeback.workflows.hosts import step_archive, step_effects
 from takeback.workflows.hosts.steps import StepHost
 from takeback.workflows.messages import queries
@@ -205,4 +206,6 @@ class VersionedArchiveWorkflow(ArchiveWorkflow):
 
 
 def plugin_workflows(versioned: bool) -> list[type]:
-    return [VersionedKeeperWorkflow, VersionedArchiveWorkflow] if versioned else [KeeperWorkflow, ArchiveWorkflow]
+    if versioned:
+        return [VersionedKeeperWorkflow, VersionedArchiveWorkflow, VersionedHeldWatchWorkflow]
+    return [KeeperWorkflow, ArchiveWorkflow, HeldWatchWorkflow]

@@ -28,7 +28,7 @@ from takeback.contract.model.state import ParsedRequest, RevertScope, RunState
 from takeback.contract.rules import approvals, transitions
 from takeback.contract.rules.agent import reports
 from takeback.contract.rules.revert import owed
-from takeback.contract.text import clean
+from takeback.contract.text import clean, some
 
 CANCELLED_BY_TEMPORAL = "Cancelled through Temporal."
 _MOST_NAMED = 100
@@ -112,8 +112,13 @@ def cut_off(run: RunState, how: str, at: str) -> None:
     run.work = run.follow_up = run.closing = None
     run.closed = False
     if not run.over:
-        _over(run, WorkflowEnded(failure=f"The workflow {how}."), at)
+        _over(run, WorkflowEnded(failure=f"The workflow {how}.{_about_held(run)}"), at)
     reports.admit_failure(run, at)
+
+
+def _about_held(run: RunState) -> str:
+    held = some(f"{each.id} ({each.effect.summary})" for each in map(run.journal.get, run.outbox) if each.effect)
+    return held and f" It holds back {held}. Unless undone, that leaves when due, in a minute at the earliest."
 
 
 def _withdrawn(run: RunState, entry: Withdrawn, at: str) -> None:

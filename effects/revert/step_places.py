@@ -34,8 +34,8 @@ class StepPlace:
     """A codec encodes the history."""
     ask_run: Callable[[str], str | None] = lambda name: None
     """Returns one of the whole run's entries in the history."""
-    owner: tuple[str, str] | None = None
-    """The namespace and the id of the workflow."""
+    owner: Mapping[str, str | None] | None = None
+    """The `namespace`, its `namespace_id` and the `workflow_id`."""
 
     @property
     def _folder(self) -> str:
@@ -82,8 +82,7 @@ class StepPlace:
     def note_run(self) -> None:
         """Say in the store whose the run's steps are, so that they can expire if the run is never closed."""
         assert self.store and self.owner
-        namespace, workflow_id = self.owner
-        fields = {"namespace": namespace, "workflow_id": workflow_id, "since": time.time()}
+        fields = {**self.owner, "since": time.time()}
         self.store.put(RUNS + self.run_key, json.dumps(fields).encode())
 
 

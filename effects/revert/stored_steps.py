@@ -2,17 +2,26 @@
 
 import json
 import re
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.effects.base.recorder import Tables
 from takeback.effects.revert import reverter
 from takeback.effects.revert.step_places import RUNS, STEPS, StepPlace
 from takeback.effects.revert.travelling_recorder import TravellingRecorder
+from takeback.store.home import Home
+from takeback.store.maintenance.owners import STEPS as HOME_STEPS
+from takeback.store.maintenance.owners import owners
+from takeback.store.runs.closed_marker import closed_at
 from takeback.store.runs.stored_run import KEY
 from takeback.store.shared.step_store import StepStore
+from takeback.store.system.atomic_files import read_hint, write_json
+
+_RUN_FILE = "run.json"
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,7 @@ class RunInStore:
     workflow_id: str
     since: float
     """When a step of it last began to journal."""
+    namespace_id: str | None = None
 
 
 def runs_in(store: StepStore) -> list[RunInStore]:
@@ -30,6 +40,20 @@ def runs_in(store: StepStore) -> list[RunInStore]:
         (name.removeprefix(RUNS), store.get(name)) for name in store.names_under(RUNS) if not name.endswith(".tmp")
     )
     return [RunInStore(key, **json.loads(fields)) for key, fields in found if fields]
+
+
+def note_run_in_home(folder: Path, run_key: str, owner: Mapping[str, str | None]) -> None:
+    """Say whose a step in the home is, as `StepPlace.note_run` does in a store."""
+    write_json(folder / _RUN_FILE, {"key": run_key, **owner, "since": time.time()})
+
+
+def runs_in_home(home: Home) -> list[tuple[RunInStore, list[str]]]:
+    """List the runs that have steps in the home which are not closed, each with their keys."""
+    runs: dict[str, tuple[RunInStore, list[str]]] = {}
+    for step in owners(home):
+        if step.kind == HOME_STEPS and closed_at(step.folder) is None and (run := read_hint(step.folder / _RUN_FILE)):
+            runs.setdefault(run["key"], (RunInStore(**run), []))[1].append(step.key)
+    return list(runs.values())
 
 
 def expire(store: StepStore, run_key: str, tables: Tables | None = None, only: Collection[str] | None = None) -> int:

@@ -31,6 +31,8 @@ class GcReport:
     dropped: list[dict[str, str]] = field(default_factory=list)
     """Runs, each with its `runId`, and `why`: the setting that it fell to."""
     dropped_steps: int = 0
+    expired: list[str] = field(default_factory=list)
+    """The ids of users' workflows whose runs can no longer be undone, and whose steps were still stored."""
     kept: dict[str, int] = field(default_factory=lambda: {"open": 0, "unknown": 0, "closed": 0})
     """Runs."""
     kept_steps: int = 0

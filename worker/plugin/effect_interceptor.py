@@ -13,6 +13,7 @@ from temporalio.service import RPCError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput
 
 from takeback.activities.heartbeat import HEARTBEAT_INTERVAL
+from takeback.activities.held_steps import start_watch
 from takeback.activities.step_keeping import StepKeeping, call_from_any_thread
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
@@ -20,6 +21,7 @@ from takeback.contract.plugin.step_entries import IN_HOME
 from takeback.contract.plugin.step_log import StepEffects, step_names
 from takeback.effects.base import effects_loaded
 from takeback.effects.base.recorder import find_recorder, worker_tables
+from takeback.effects.revert import stored_steps
 from takeback.effects.revert.step_places import StepPlace
 from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.effects.revert.travelling_recorder import TravellingRecorder
@@ -37,6 +39,7 @@ class EffectsInterceptor(ActivityInboundInterceptor):
         self._keeping = keeping
         self._recorder: StepRecorder | None = None
         self._lock = threading.Lock()
+        self._is_watched = False
         self._earlier: dict[str, str] | None = {}
         """The entries of earlier attempts in the history, or None if they are not known."""
 
@@ -94,13 +97,23 @@ class EffectsInterceptor(ActivityInboundInterceptor):
     def _new_recorder(self) -> StepRecorder:
         keeping, step = self._keeping, self._step.step
         if self._stays_in_home:
-            entries = {IN_HOME: ""} if "run" in step else {}
-            return StepRecorder(Home.locate(), step["key"], keeping.tables, lambda told: self._report(told, entries))
+            return StepRecorder(Home.locate(), step["key"], keeping.tables, self._report_from_home)
         place = StepPlace(step["run"], step["key"], self._earlier or {}, keeping.store, keeping.is_encoded)
-        place.owner = (keeping.client.namespace, self._step.workflow_id)
+        place.owner = self._owner() if keeping.store else None
         recorder = TravellingRecorder.for_attempt(place, keeping.tables, self._report)
         recorder.knows_earlier_attempts = self._earlier is not None
         return recorder
+
+    def _owner(self) -> dict[str, str | None]:
+        keeping = self._keeping
+        id = call_from_any_thread(keeping.namespace.facts()).id
+        return {"namespace": keeping.client.namespace, "namespace_id": id, "workflow_id": self._step.workflow_id}
+
+    def _report_from_home(self, effects: StepEffects) -> None:
+        run_key = self._step.step.get("run")
+        if run_key and self._recorder and not self._recorder.told:
+            stored_steps.note_run_in_home(self._recorder.folder, run_key, self._owner())
+        self._report(effects, {IN_HOME: ""} if run_key else {})
 
     def _report(self, effects: StepEffects | None, entries: Mapping[str, str | None]) -> None:
         call_from_any_thread(self._signal(effects, entries))
@@ -122,3 +135,7 @@ class EffectsInterceptor(ActivityInboundInterceptor):
         if effects:
             fields |= {"effects": asdict(effects), "attempt": self._info.attempt, "whole": self._earlier is not None}
         await signal_run(self._step, names.EFFECTS_SIGNAL, fields)
+        if effects and effects.due and not self._is_watched:
+            held = {"key": self._step.step["key"], "summary": effects.summary, "due": effects.due}
+            await start_watch(self._keeping.client, self._step.workflow_id, self._info.workflow_run_id, held)
+            self._is_watched = True

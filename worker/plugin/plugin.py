@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any, get_args
 
 from temporalio import workflow
@@ -42,6 +42,7 @@ from takeback.store.shared.step_store import open_store
 from takeback.worker.connection.encryption import encodes, encrypted, is_encrypted
 from takeback.worker.connection.keys import Keys
 from takeback.worker.connection.unsigned_tasks import screen_tasks
+from takeback.worker.expired_runs import sweep_on_schedule
 from takeback.worker.isolation.server_key import ServerKey, is_embedded
 from takeback.worker.patches.early_queries import EarlyQueryGuard
 from takeback.worker.plugin.approval_rules import ApprovalGuard, ApprovalRules
@@ -165,7 +166,10 @@ class RecoveryPlugin(SimplePlugin):
         if interceptor := _interceptor_in(config):
             interceptor.query_guard = EarlyQueryGuard(worker)
         screen_tasks(worker, self._keys_for(worker.client.service_client))
-        with self._monitor.serving(worker) if self._monitor else nullcontext():
+        with self._monitor.serving(worker) if self._monitor else nullcontext(), ExitStack() as stack:
+            if self._store:
+                sweeping = sweep_on_schedule(worker.client, self._store, self._policy.effects)
+                stack.callback(asyncio.create_task(sweeping).cancel)
             await self._run_traced(worker, interceptor, next)
 
     async def _run_traced(

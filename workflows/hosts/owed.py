@@ -5,12 +5,14 @@ why, and can pass to another history between two attempts, with none cut short a
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
+from takeback.contract import names
 from takeback.contract.model.reports import EffectPart, RevertReport, Settled
 from takeback.contract.model.state import RunState
 from takeback.contract.plugin.back_off import BackOff, OwedCompensation
@@ -18,6 +20,7 @@ from takeback.contract.plugin.step_log import StepLog, StepRecord
 from takeback.contract.text import count
 from takeback.workflows.host_interface import cause_of
 from takeback.workflows.hosts.compensation import MayPass
+from takeback.workflows.sdk.local_activities import run_plugin_activity
 from takeback.workflows.sdk.waiting import until
 
 OWED_AFTER = 30.0
@@ -116,7 +119,12 @@ class OwedCompensations:
             self._drop(job)
             return job.outcome.model_copy(update={"owed": False})
         holds_code = holds_code or bool(record.owed and record.owed.holds_code)
+        is_new = record.owed is None
         record.owed = OwedCompensation(job.since or workflow.time(), job.failures, holds_code)
+        if is_new and not self._host.state.over:  # A terminate would end its attempts, unless its keeper is started.
+            step = {"key": record.key, "summary": f"the compensation of {record.id} ({record.label})", "due": None}
+            with suppress(FailureError):
+                await run_plugin_activity(names.WATCH_HELD_ACTIVITY, step, attempts=1)
         problem = f"Its compensation is owed, and is tried again by itself. {job.last or 'An attempt is running.'}"
         return RevertReport(failed=EffectPart(), problem=problem, owed=True)
 

@@ -8,6 +8,7 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin import step_entries, step_views
 from takeback.contract.plugin.carryover import CHUNK_SIZE, Carryover, attach_archived_steps, compress
+from takeback.contract.plugin.finishing import pending_step
 from takeback.contract.run import Run
 from takeback.contract.views.status import events_page, status_of
 from takeback.workflows.messages.inbox import decode, with_raw_payload
@@ -52,6 +53,9 @@ def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[
             return step_entries.of(step_log, asked["key"])
         return {name: text for name, text in step_log.shared_entries.items() if name == asked.get("name")}
 
+    def holds(*query: object) -> Json | None:
+        return pending_step(carryover(), decode(query))
+
     def events(*query: object) -> list[Json]:
         return events_page(carryover(query).state, fields(query))
 
@@ -62,5 +66,6 @@ def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[
     workflow.set_query_handler(names.STATUS_QUERY, with_raw_payload(status))
     workflow.set_query_handler(names.STATE_QUERY, with_raw_payload(state))
     workflow.set_query_handler(names.ENTRIES_QUERY, with_raw_payload(entries))
+    workflow.set_query_handler(names.HOLDS_QUERY, with_raw_payload(holds))
     workflow.set_query_handler(names.EVENTS_QUERY, with_raw_payload(events))
     workflow.set_query_handler(names.CARRYOVER_QUERY, with_raw_payload(chunk))

@@ -55,6 +55,8 @@ class Visibility:
         }
         if not self._shown:  # A keeper, or a history that continues another, started later than its run.
             memo[names.STARTED_MEMO] = run.journal.checkpoints[0].at
+            if run.setup.in_workflow:  # By which gc tells the runs of one id apart.
+                memo[names.KEY_MEMO] = run.setup.key
         if stuck != self._stuck or self._is_inherited(names.STUCK_MEMO):
             memo[names.STUCK_MEMO] = stuck
         if not_redone != self._not_redone or self._is_inherited(names.NOT_REDONE_MEMO):

@@ -17,28 +17,34 @@ if TYPE_CHECKING:
 MOST_LISTED = 20
 
 
-@command("gc", "takeback gc --dry-run", "takeback gc")
+@command("gc", "takeback gc --dry-run", "takeback gc", "takeback gc --store s3://acme/takeback")
 @click.option("--dry-run", is_flag=True, help="Show what would be dropped, and change nothing.")
-async def gc(session: "Session", dry_run: bool) -> int:
+@click.option("--store", metavar="URL", help="Also look in this bucket or folder of `RecoveryPlugin(store=…)`.")
+async def gc(session: "Session", dry_run: bool, store: str | None) -> int:
     """Drop old closed runs from the store, to free disk space.
 
     This follows `retention` and `max_size` under [store] in your own policy file, and keeps everything that an open
-    run needs. The worker also does it on a schedule.
+    run needs. It also deletes what a workflow's steps have stored, once its undo window has ended. The worker
+    also does it on a schedule.
     """
     import signal
 
+    from takeback.store.shared.step_store import open_store
     from takeback.worker.gc_schedule import collect
 
     screen = session.screen
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Under asyncio, Ctrl-C would wait for the end.
     with screen.waiting("Collecting"):
-        report, unasked = await collect(session.services, dry_run)
-    runs = {"dropped": report.dropped, "kept": report.kept}
+        report, unasked = await collect(session.services, dry_run, store=None if store is None else open_store(store))
+    runs = {"dropped": report.dropped, "kept": report.kept, "expired": report.expired}
     steps = {"droppedSteps": report.dropped_steps, "keptSteps": report.kept_steps}
     sizes = {"freed": report.freed, "size": report.size, "overCap": report.over_cap}
     screen.result({"dryRun": dry_run, **runs, **steps, **sizes, "warnings": report.warnings})
     for run in report.dropped[:MOST_LISTED]:
         screen.line(printable(f"{'Would drop' if dry_run else 'Dropped'} {run['runId']} "), (f"({run['why']})", "dim"))
+    if report.expired:
+        did = "Would expire" if dry_run else "Expired"
+        screen.line(printable(f"{did} the steps of {count(len(report.expired), 'run')}: {some(report.expired)}."))
     what = count(len(report.dropped), "run")
     what += f" and {count(report.dropped_steps, 'workflow step')}" if report.dropped_steps else ""
     freed = size_text(report.freed)

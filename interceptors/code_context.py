@@ -19,8 +19,6 @@ class CodeContext:
     run: CheckpointSetter | None
     owner: int = MAIN
     acted: bool = False
-    has_openai_agent: bool = False
-    """A model of the OpenAI Agents SDK has answered it. That SDK's tool calls are plain activities."""
     discarded: bool = False
     """Steps that it relied on were undone. It is being unwound, and none of its calls starts."""
     task: "asyncio.Task[Any] | None" = None

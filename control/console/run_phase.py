@@ -21,6 +21,8 @@ def phase_of(run: Json) -> str:
         return "reverting"
     if state == "taken-over":
         return "takenOver"
+    if run.get("approvals") and state != "escalated":
+        return "approval"
     if run["needsPerson"]:
         has_asked = agent == "waiting" and not is_attached and state != "escalated"
         return "answer" if has_asked else "decision"

@@ -67,7 +67,10 @@ class ApiEntry(ApiModel):
 
 
 class ApiPastRequest(ApiModel):
-    """Who asked for what. A message also has its `text`, `autoRun`, and the `question` that it answered."""
+    """Who asked for what. A message also has its `text`, `autoRun`, and the `question` that it answered.
+
+    An approve or a reject has the ids of its `actions`.
+    """
 
     id: str
     at: str
@@ -113,6 +116,21 @@ class ApiCard(ApiModel):
     items: list[ApiItem]
 
 
+class ApiArgument(ApiModel):
+    name: str
+    text: str = Field(description="The value as JSON.")
+    cut: bool = Field(description="The text is only its start.")
+
+
+class ApiApproval(ApiNamed):
+    """A step that waits for approval. Send its `id` as the `action` of `approve` or `reject`."""
+
+    tool: str
+    asked_at: str
+    until: str | None
+    arguments: list[ApiArgument] | None = Field(description="Null for a viewer.")
+
+
 class ApiRetry(ApiModel):
     left: int
     refusal: str | None
@@ -134,6 +152,7 @@ class ApiView(ApiModel):
     status: Json = Field(description="As `takeback status --json`.")
     timeline: ApiTimeline
     card: ApiCard | None
+    approvals: list[ApiApproval]
     not_redone: Json | None = Field(description="The `count` and `items` that a redo has failed to bring back.")
     notices: list[str]
     question: str | None = Field(description="The open question, whole.")
@@ -172,7 +191,7 @@ class ApiAsked(ApiModel):
 
     command: Literal[
         "undo", "rollback", "redo", "retry", "takeover", "handle", "hand-back", "resume", "message", "checkpoint",
-        "cancel", "close",
+        "approve", "reject", "cancel", "close",
     ]  # fmt: skip
     if_failure: str | None = Field(default=None, description="Refuse unless this is still the id of the run's card.")
     if_question: str | None = Field(

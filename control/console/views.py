@@ -7,6 +7,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.views.overview import ENTRIES_PER_PAGE, timeline_page
 from takeback.control.console import output, run_phase, temporal_ui, wording
+from takeback.control.console.approval_views import with_approvals
 from takeback.control.console.connection import OperatorConnection
 from takeback.control.console.settings import ConsoleSettings
 from takeback.control.console.tokens import ConsoleUser, ConsoleUsers
@@ -92,7 +93,8 @@ class RunViews:
         return None
 
     def for_user(self, view: Json, user: ConsoleUser) -> Json:
-        """Add the link to Temporal's UI to a view, but only for an operator, since runs can be cancelled there."""
+        """Add what depends on the role. A viewer gets no link to Temporal's UI, where runs can be cancelled."""
+        view = with_approvals(view, user.role == "operator")
         if user.role != "operator":
             return view
         link = self._temporal_link(view["status"]["workflowId"], user)

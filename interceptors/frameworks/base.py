@@ -62,7 +62,7 @@ class Framework:
         """Build the JSON of an activity's result from the JSON that a person gave for the tool."""
         return result
 
-    def refusal(self, args: Sequence[Any], words: str) -> Any:
+    def refusal(self, activity: str, args: Sequence[Any], words: str) -> Any:
         """Build the JSON of a result that tells the model that its call was not made. None if it is no model's call."""
         return None
 

@@ -41,6 +41,9 @@ class LangGraphNodes(Framework):
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
         return {"result": result}
 
+    def refusal(self, activity: str, args: Sequence[Any], words: str) -> Any:
+        return _tool_messages(args, content=words, status="error") if self.calls_within(activity, args) else None
+
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
         return False
 
@@ -117,7 +120,7 @@ class LangGraphTools(Framework):
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
         return _tool_messages(args, content=result if isinstance(result, str) else json.dumps(result))
 
-    def refusal(self, args: Sequence[Any], words: str) -> Any:
+    def refusal(self, activity: str, args: Sequence[Any], words: str) -> Any:
         return _tool_messages(args, content=words, status="error")
 
     def adapt_result(self, args: Sequence[Any], result: Any) -> Any:

@@ -3,6 +3,7 @@
 A tool from `activity_as_tool` is a plain activity.
 """
 
+import inspect
 import json
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 from takeback.interceptors.frameworks.base import Framework, StepCall, field_of
 
 _MODEL_CALLS = ("invoke_model_activity", "invoke_model_activity_streaming")
+_TOOL_MODULES = ("temporalio.openai_agents.workflow", "temporalio.contrib.openai_agents.workflow")
 _HARMLESS_TOOLS = ("FileSearchTool", "WebSearchTool", "ToolSearchTool", "ImageGenerationTool")
 # temporalio-mcp's names, and those of the older providers.
 _MCP = re.compile(
@@ -44,9 +46,16 @@ class OpenAIAgents(Framework):
         return offered
 
 
-def is_tool_call(input: Any) -> bool:
-    """Whether an activity is started as `activity_as_tool` does it: by its name, with no types, and with a summary."""
-    return input.arg_types is None and input.ret_type is None and input.summary is not None
+def is_tool_call() -> bool:
+    """Whether the activity that is being started is the call of a tool from `activity_as_tool`.
+
+    Only the caller tells: the workflow's own code may start the same activity with the very same options. That code
+    must get an error for a rejection, and not words that it would take for the result.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") not in _TOOL_MODULES:
+        frame = frame.f_back
+    return frame is not None
 
 
 class McpServers(Framework):
@@ -85,7 +94,7 @@ class McpServers(Framework):
         structured = result if isinstance(result, dict) else {"result": result}
         return {"content": [{"type": "text", "text": text}], "structuredContent": structured}
 
-    def refusal(self, args: Sequence[Any], words: str) -> Any:
+    def refusal(self, activity: str, args: Sequence[Any], words: str) -> Any:
         return {"content": [{"type": "text", "text": words}], "isError": True}
 
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:

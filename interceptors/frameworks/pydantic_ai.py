@@ -41,7 +41,7 @@ class PydanticAITools(Framework):
     def wrap(self, args: Sequence[Any], result: Any) -> Any:
         return {"kind": "tool_return", "result": result}
 
-    def refusal(self, args: Sequence[Any], words: str) -> Any:
+    def refusal(self, activity: str, args: Sequence[Any], words: str) -> Any:
         return {"kind": "tool_failed", "message": words}
 
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:

@@ -71,6 +71,7 @@ class ActivityStep(Step):
         self._policy: RetryPolicy | None = None
         self._keeps_policy = False
         self._launched_at = 0.0
+        self._is_openai_tool = input.arg_types is None and openai_agents.is_tool_call()
         self._fixed_args: Sequence[Any] | None = None
         self._released: StepRecord | None = None
         """The step that this activity compensates, if the code calls a compensation itself."""
@@ -165,8 +166,8 @@ class ActivityStep(Step):
 
     def answer_to_model(self, words: str) -> Stored | None:
         input = self.input
-        answer = self.framework.refusal(input.args, words)
-        if answer is None and self.context.has_openai_agent and openai_agents.is_tool_call(input):
+        answer = self.framework.refusal(input.activity, input.args, words)
+        if answer is None and self._is_openai_tool:
             answer = words
         return None if answer is None else json.dumps(answer)
 
@@ -242,8 +243,6 @@ class ActivityStep(Step):
 
     def _deliver(self) -> None:
         super()._deliver()
-        if self.call.role == "model" and isinstance(self.framework, openai_agents.OpenAIAgents):
-            self.context.has_openai_agent = True
         if self.call.role == "plumbing" and self._outcome:
             self.host.activities |= frozenset(self.framework.tools_listed(self._outcome[0]))
 

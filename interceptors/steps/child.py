@@ -65,7 +65,7 @@ class ChildStep(Step):
         self.input = replace(self.input, args=[raw(serialize(arg)) for arg in self.input.args])
 
     def answer_to_model(self, words: str) -> Stored | None:
-        answer = self.framework.refusal(self.input.args, words)
+        answer = self.framework.refusal(self.input.workflow, self.input.args, words)
         return None if answer is None else json.dumps(answer)
 
     def start_inner(self) -> "asyncio.Future[Any]":

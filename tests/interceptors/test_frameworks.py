@@ -14,7 +14,7 @@ from temporalio.openai_agents import StatelessMCPServerProvider
 from temporalio.worker import Worker
 
 from support.frameworks import scripted_model, with_langgraph, with_openai, with_pydantic
-from takeback import Operator, RecoveryPlugin, reversible
+from takeback import Operator, RecoveryPlugin, irreversible, reversible
 from takeback.control.client.operator import polling
 
 # Temporal's converter calls `dict()` on LangChain's messages, and only the older MCP provider needs no further package.
@@ -218,3 +218,53 @@ async def test_the_tools_of_an_mcp_server_are_declared_by_name(start, world, tmp
         assert (await run.actions())["poke"] == "stuck"
     released = [(call.label, call.completed, call.result) for call in world.released]
     assert released == [("Hold room", False, None), ("Hold room", True, "reserve-room")]
+
+
+async def decide(run, command, label, **fields):
+    status = await run.status(lambda status: label in [each["label"] for each in status["approvals"]])
+    [waiting] = [each for each in status["approvals"] if each["label"] == label]
+    await run.ask(command, action=waiting["id"], **fields)
+    return waiting["arguments"]
+
+
+@every_framework
+async def test_a_tool_waits_for_approval_and_the_model_is_told_of_a_rejection(framework, start, world):
+    world.script = [["send ham", "send spam", "send note"]]
+    tools = {"send": irreversible(label="Send {item}", approve=lambda call: call.args["item"] != "note")}
+    async with start(framework.worker_options(), tools=tools) as run:
+        assert (await decide(run, "reject", "Send spam", by="ada", reason="Nobody wants it"))["item"] == "spam"
+        await decide(run, "approve", "Send ham")
+        told = await run.result()
+    assert 'send was rejected by ada. Reason: "Nobody wants it". The call was not made.' in told
+    assert sorted(world.happened) == ["send ham", "send note"]
+
+
+async def test_a_langgraph_node_that_is_not_split_still_needs_the_approval_of_its_tools(start, world):
+    world.script = [["buy boat", "send bill"]]
+    graph = with_langgraph.agent_graph(with_langgraph.tools_from_state, sends=False)
+    tools = {"send": irreversible(approve=True)}
+    async with start(with_langgraph.worker_options(graph), "ApproveOnce", tools) as run:
+        await decide(run, "reject", "send")
+        await decide(run, "reject", "errand.tools")
+        await run.result()
+    assert world.happened == []
+
+
+@pytest.mark.long
+async def test_the_model_is_told_of_a_rejected_mcp_tool_and_child_workflow(start, world, tmp_path):
+    world.script = [["reserve room"]]
+    command = {
+        "command": sys.executable,
+        "args": [str(Path(scripted_model.__file__).with_name("shop_server.py")), str(tmp_path)],
+    }
+    provider = StatelessMCPServerProvider("shop", lambda: MCPServerStdio(command, client_session_timeout_seconds=60))
+    options = with_openai.worker_options(mcp_server_providers=[provider])
+    async with start(options, "McpAgentWorkflow", {"reserve": irreversible(approve=True)}) as run:
+        await decide(run, "reject", "reserve")
+        assert "reserve was rejected" in await run.result()
+    world.script = [["order tea", "order rum"]]
+    tools = {"order": irreversible(label="Order {item}", approve=True)}
+    async with start(with_pydantic.worker_options(), tools=tools) as run:
+        await decide(run, "approve", "Order tea")
+        await decide(run, "reject", "Order rum")
+        assert (await run.result()).startswith("order-tea order was rejected")

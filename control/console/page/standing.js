@@ -6,6 +6,7 @@ import { icon } from "./icons.js";
 
 const LOOKS = {
   decision: ["bad", "alert"],
+  approval: ["warn", "question"],
   answer: ["warn", "question"],
   takenOver: ["warn", "person"],
   held: ["warn", "pause"],

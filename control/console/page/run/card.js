@@ -12,14 +12,14 @@ import { requestError } from "./requests.js";
 import { resultView } from "./result.js";
 import { lastRequestView } from "./who.js";
 
-export function cardView({ run, requests, sheet, choices, checklist, lastLine }) {
+export function cardView({ run, requests, sheet, choices, checklist, lastLine, approvals }) {
   const { card, notRedone, status } = run.view;
   const isTakenOver = card && status.state === "taken-over";
-  const doing = requests.pending ?? (status.state === "retrying" && !status.wait && "retry");
+  const doing = requests.pending ?? (status.state === "retrying" && !status.wait && !status.needsPerson && "retry");
   const head = card ? headOfCard(card, status) : notRedone ? headOfRedo(notRedone) : headOfHealthy(run.view);
   return h(
     `section.panel.surface.tone-${head.tone}`,
-    { class: card || notRedone ? "card" : "calm", id: "panel", tabindex: -1, "aria-labelledby": "panel-title" },
+    { class: card || notRedone || run.view.approvals.length ? "card" : "calm", id: "panel", tabindex: -1, "aria-labelledby": "panel-title" },
     h(
       "div.panel-head",
       badge(head.tone, head.icon),
@@ -32,6 +32,8 @@ export function cardView({ run, requests, sheet, choices, checklist, lastLine })
       awayView(run),
       retriesView(status),
       waitView(run.view, Boolean(card || notRedone)),
+      card && run.view.approvals.length > 0 && h("h3", t("standing.approval")),
+      approvals.view(),
       card && !isTakenOver && stuckItems(card, status),
       unhandledView(status),
       notRedone && notRedoneItems(notRedone, Boolean(card)),

@@ -9,6 +9,7 @@ import { Resource } from "../resource.js";
 import { linkTo, replaceRoute } from "../route.js";
 import { linkToList } from "../runs.js";
 import { standingOf } from "../standing.js";
+import { Approvals } from "./approvals.js";
 import { cardView } from "./card.js";
 import { Checklist } from "./checklist.js";
 import { Choices } from "./choices.js";
@@ -39,6 +40,7 @@ export class RunPage {
     this.requests = new Requests(this.run);
     this.sheet = new Sheet(this);
     this.choices = new Choices(this);
+    this.approvals = new Approvals(this);
     this.lastLine = new LastLine(this.run);
     this.checklist = new Checklist(this);
     this.workspace = new Workspace(this);
@@ -103,7 +105,9 @@ export class RunPage {
     if (status.version !== before.status.version) this.requests.movedOn(looksDifferent);
     this.sheet.closeIfOutdated();
     const isNewFailure = card && card.id !== before.card?.id && status.state !== "retrying";
-    const isNewQuestion = Boolean(status.question) && status.question.id !== before.status.question?.id;
+    const isNewQuestion =
+      (Boolean(status.question) && status.question.id !== before.status.question?.id) ||
+      this.run.view.approvals.some(({ id }) => !before.approvals.some((each) => each.id === id));
     if (isNewFailure || isNewQuestion) redraw(() => window.scrollTo(0, 0));
     // A person's own request announces its outcome.
     if (this.requests.sending || this.requests.following) return;

@@ -8,7 +8,7 @@ import { pause } from "../live.js";
 import { errorInWords } from "../parts.js";
 import { outcomeInWords } from "./outcomes.js";
 
-const OVERTAKEN = ["stale_failure", "stale_question", "in_progress"];
+const OVERTAKEN = ["stale_failure", "stale_question", "not_waiting", "in_progress"];
 
 export function newRequestId() {
   return Array.from(crypto.getRandomValues(new Uint32Array(4)), (part) => part.toString(36)).join("-");
@@ -57,7 +57,8 @@ export class Requests {
   /** One of the card's choices, which holds only for the failure that was shown. Resolves to the error, if any. */
   async choose(command, fields = {}) {
     if (this.pending) return null;
-    const body = { ...fields, ifFailure: this.#run.view.card?.id };
+    const isOnApproval = command === "approve" || command === "reject"; // That names its step instead.
+    const body = isOnApproval ? fields : { ...fields, ifFailure: this.#run.view.card?.id };
     if (command === "resume") body.ifQuestion = this.#run.questionId;
     // A request that got no answer may have arrived. Under the same id, its repeat is ignored.
     const intent = JSON.stringify([command, body]);

@@ -19,12 +19,17 @@ const LOOKS = {
   reverted: ["plain", "undo"],
   stuck: ["warn", "alert"],
   owed: ["warn", "retry"],
+  waiting: ["warn", "question"],
+  rejected: ["plain", "stop"],
+  expired: ["plain", "clock"],
+  withdrawn: ["plain", "stop"],
 };
 
 const keyOf = (entry) => `${entry.type} ${entry.id}`;
 
 /** A revert passes over an action that has no recorded change, which says nothing of what that did elsewhere. */
-function stateOf({ status, outcome, empty, owed }) {
+function stateOf({ status, outcome, empty, owed, approval }) {
+  if (approval && approval.status !== "approved") return approval.status === "due" ? "waiting" : approval.status;
   if (status === "done" || (empty && status === "reverted")) return outcome === "ok" ? "done" : outcome;
   return owed && status === "stuck" ? "owed" : status;
 }

@@ -159,7 +159,7 @@ EVENT_SINK: Final = "takeback.events"
 STATE_SINK: Final = "takeback.save_state"
 UNCACHED_WORKER: Final = "takeback.uncached"
 HINTS_SOURCE: Final = "takeback.hints"
-SPAN_FIELDS: Final = frozenset({"state", "since", "error"})
+SPAN_FIELDS: Final = frozenset({"state", "since", "error", "tool"})
 """Kept with an event for its span, and no part of the event itself."""
 
 STARTED: Final = "execution.started"

@@ -33,6 +33,7 @@ from takeback.interceptors.steps import failures
 from takeback.interceptors.steps.activity import ActivityStep, Input, step_headers
 from takeback.interceptors.steps.child import ChildStep, SignalStep
 from takeback.interceptors.steps.handles import ActivityHandle, ChildHandle
+from takeback.interceptors.telemetry.temporal_spans import note_span
 from takeback.workflows.hosts.compensation import compensating
 from takeback.workflows.messages.plugin_inbox import PluginInbox, is_ours
 from takeback.workflows.sdk.waiting import raise_if_evicted, until
@@ -143,6 +144,8 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
                 record, attempt = started
                 input = replace(input, headers=step_headers(input, record, compensates=True, attempt=attempt))
             handle = start(input)
+            if started:
+                note_span(record.id, "compensation", input.headers)
             if observer := self._inbound.observer:
                 observer.watch_activity(input.activity, input.args, input.retry_policy, handle)
             return handle

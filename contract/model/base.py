@@ -84,6 +84,8 @@ class RunEvent(Event):
     """For an outcome, when it was asked for."""
     error: str | None = Field(default=None, exclude_if=absent)
     """For a failure, its error's type or else its cause."""
+    tool: str | None = Field(default=None, exclude_if=absent)
+    """The tool of the action that it is about, unless the payload has that."""
 
     def public(self) -> Json:
         return self.model_dump(mode="json", by_alias=True, exclude=set(SPAN_FIELDS))

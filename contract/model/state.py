@@ -317,6 +317,8 @@ class RunState(Model):
         since = next((each.at for each in reversed(self.events) if each.id == outcome_of), None) if outcome_of else None
         fields = {"id": id, "run_id": self.setup.run_id, "actor": actor, "type": type, "at": at, "payload": payload}
         event = RunEvent.model_validate({**fields, "correlation_id": outcome_of, "state": self.state, "since": since})
+        if "actionId" in payload and "tool" not in payload and (action := self.journal.find(payload["actionId"])):
+            event.tool = action.tool
         self.events.append(event)
         reverts_unasked = event.actor == "system" and "recovery" in event.payload and not event.correlation_id
         if event.type == names.FAILED or reverts_unasked:

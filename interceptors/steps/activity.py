@@ -22,6 +22,7 @@ from takeback.interceptors.frameworks.base import Framework, StepCall
 from takeback.interceptors.steps import failures, manual_compensation, retries
 from takeback.interceptors.steps.base import DONE_BY_A_PERSON, Step
 from takeback.interceptors.steps.gate import GatedHost
+from takeback.interceptors.telemetry.temporal_spans import note_span
 from takeback.workflows.hosts import compensation
 from takeback.workflows.sdk.payloads import header, raw, serialize
 
@@ -148,17 +149,18 @@ class ActivityStep(Step):
         start: Any = (
             self._next.start_activity if isinstance(input, StartActivityInput) else self._next.start_local_activity
         )
-        return start(  # type: ignore[no-any-return]
-            replace(
-                input,
-                args=manual_compensation.arguments(host.step_log, released, input.args)
-                if released
-                else self._arguments(),
-                retry_policy=self._policy,
-                cancellation_type=_Cancellation.WAIT_CANCELLATION_COMPLETED,
-                headers=headers,
-            )
+        input = replace(
+            input,
+            args=manual_compensation.arguments(host.step_log, released, input.args) if released else self._arguments(),
+            retry_policy=self._policy,
+            cancellation_type=_Cancellation.WAIT_CANCELLATION_COMPLETED,
+            headers=headers,
         )
+        handle: asyncio.Future[Any] = start(input)
+        note_span(self.record.id, "action", input.headers)
+        if released:
+            note_span(released.id, "compensation", input.headers)
+        return handle
 
     def fix_arguments(self) -> None:
         if self.framework is not frameworks.PLAIN:  # Else `given` has them whole.

@@ -17,6 +17,7 @@ from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks.base import StepCall
 from takeback.interceptors.steps import retries
 from takeback.interceptors.steps.base import Step
+from takeback.interceptors.telemetry.temporal_spans import note_span
 from takeback.workflows.sdk.payloads import header, raw, serialize
 
 Child = workflow.ChildWorkflowHandle[Any, Any]
@@ -86,6 +87,7 @@ class ChildStep(Step):
     async def _run(self, input: StartChildWorkflowInput, record: StepRecord) -> Any:
         self.escalates = False  # A start that is refused, as for an id in use, is the code's to handle.
         self.child = self.last_child = await self._start(input)
+        note_span(record.id, "action", input.headers)
         record.child_run = self.child.first_execution_run_id
         record.dispatched = record.seen = True
         self.escalates = True

@@ -66,6 +66,7 @@ def span_of(key: str, event: RunEvent, with_arguments: bool, secrets: Sequence[s
         "takeback.run.id": event.run_id,
         "takeback.run.state": event.state,
         "takeback.event.id": event.id,
+        "takeback.event.type": event.type,
         "takeback.event.kind": payload.get("kind") or payload.get("recovery") or event.type.rpartition(".")[2],
         "takeback.event.actor": event.actor,
     }
@@ -75,7 +76,7 @@ def span_of(key: str, event: RunEvent, with_arguments: bool, secrets: Sequence[s
         attributes[f"takeback.event.payload.{name}"] = value
     if event.error:
         attributes["error.type"] = event.error
-    # Most spans have the same name. OpenInference's attributes give a dashboard an icon and a line for each.
+    # OpenInference's attributes give a dashboard an icon and a line for each.
     kind = str(attributes["takeback.event.kind"])
     attributes["openinference.span.kind"] = _SPAN_KINDS.get(kind, "CHAIN")
     attributes["input.value"] = _in_words(event, payload, kind)
@@ -84,7 +85,7 @@ def span_of(key: str, event: RunEvent, with_arguments: bool, secrets: Sequence[s
     if event.since and start == _nanoseconds(event.since):
         start += _MILLISECOND  # Dashboards sort by it, and an outcome must come after its request.
     return EventSpan(
-        name=event.type,
+        name=_name_of(event, kind),
         trace_id=trace_id_of(key),
         span_id=span_id,
         parent_id=None if span_id == root_id else derive("outcome", request) if request else root_id,
@@ -94,6 +95,16 @@ def span_of(key: str, event: RunEvent, with_arguments: bool, secrets: Sequence[s
         error=_error(event, payload),
         attributes=attributes,
     )
+
+
+def _name_of(event: RunEvent, kind: str) -> str:
+    """Name a span by fixed words and its tool, and never by a label, which may hold users' data."""
+    if event.id.startswith(f"{event.run_id}:recovery:"):
+        return event.type  # The state machine's contract has these names.
+    if event.type != names.PROGRESS:
+        return f"run {kind}"
+    is_request = event.payload.get("phase") == "requested"
+    return " ".join(filter(None, (kind, event.payload.get("tool") or event.tool, is_request and "requested")))
 
 
 def _exported(event: RunEvent, with_arguments: bool, secrets: Sequence[str]) -> Json:

@@ -8,6 +8,7 @@ from temporalio.worker import Interceptor, WorkflowInterceptorClassInput
 
 from takeback.contract import names
 from takeback.contract.model.base import RunEvent
+from takeback.interceptors.telemetry.temporal_spans import NOTE_SPAN, TemporalSpan, TemporalSpans
 
 RUNS_REMEMBERED = 10_000
 
@@ -32,13 +33,15 @@ class EventTracing(Interceptor):
     The first time that this worker meets a run it sends all its events. Later replays send none.
     """
 
-    def __init__(self, send: Callable[[str, RunEvent], None]) -> None:
+    def __init__(self, send: Callable[[str, RunEvent, TemporalSpan | None], None]) -> None:
         self._send = send
+        self._temporal_spans = TemporalSpans()
         self._sent: OrderedDict[str, int] = OrderedDict()
         self._lock = threading.Lock()
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
         listen(input, self._take)
+        input.unsafe_extern_functions[NOTE_SPAN] = self._temporal_spans.note
 
     def _take(self, key: str, events: list[RunEvent], total: int, seen_before: bool) -> None:
         """Send those of `events` that are new. They are the newest of the `total` that the run has had."""
@@ -49,4 +52,4 @@ class EventTracing(Interceptor):
                 self._sent.popitem(last=False)
         for number, event in enumerate(events, total - len(events) + 1):
             if number > sent or not seen_before:
-                self._send(key, event)
+                self._send(key, event, self._temporal_spans.of(event))

@@ -139,7 +139,12 @@ class World(ExitStack):
             span = self.collector.spans.pop()
             said = otlp_collector.attributes(span)
             if "takeback.event.id" in said:
-                found = (said["takeback.event.id"], span.name, span.trace_id.hex(), span.span_id.hex())
+                found = (
+                    said["takeback.event.id"],
+                    said["takeback.event.type"],
+                    span.trace_id.hex(),
+                    span.span_id.hex(),
+                )
                 self._spans[said["takeback.run.id"]].add(found)
         return set(self._spans[run_id])
 

@@ -5,6 +5,7 @@ import pytest
 from support.in_process.pure_run import PureRun
 from takeback.contract.model.reports import ApprovalChanged, Began, WorkflowEnded
 from takeback.contract.views.alert import alert_of
+from takeback.interceptors.telemetry.spans import span_of
 
 
 def waiting_for(*ids):
@@ -67,3 +68,14 @@ def test_an_approval_that_was_not_used_ends_with_its_workflow():
     status = driver.status
     assert decisions(driver) == ["withdrawn", "withdrawn"]
     assert (status["approvals"], status["needsPerson"], status["anythingInEffect"]) == ([], False, False)
+
+
+def test_the_wait_is_a_span_that_is_named_for_its_tool():
+    driver = waiting_for("a1")
+    driver.ask("reject", by="ada")
+    asked, *_ = spans = [span_of("key", event, with_arguments=False) for event in driver.state.events[1:]]
+    assert [span.name for span in spans] == ["approval wire requested", "reject requested", "approval wire", "reject"]
+    wait = spans[2]
+    assert (wait.link_id, wait.start // 10**9, wait.end > wait.start) == (asked.span_id, asked.end // 10**9, True)
+    assert [wait.attributes[f"takeback.event.payload.{key}"] for key in ("outcome", "by")] == ["rejected", "ada"]
+    assert "Wire a1" not in str(spans)

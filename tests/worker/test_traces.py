@@ -23,7 +23,8 @@ def test_a_run_is_one_readable_trace(lone_project):
 
         root, action, compensation = (spans[f"traced:run:{number}"] for number in (1, 2, 3))
         failure, request, confirmation = (spans[f"traced:recovery:{number}"] for number in (1, 2, 3))
-        assert (root.name, root.parent_span_id) == ("execution.started", b"")
+        assert (root.name, root.parent_span_id) == ("run started", b"")
+        assert (action.name, compensation.name, request.name) == ("action", "compensation", "execution.progress")
         assert {span.parent_span_id for span in (action, failure, request, confirmation)} == {root.span_id}
         assert action.end_time_unix_nano - action.start_time_unix_nano >= 0.3e9
         assert (failure.status.code, confirmation.status.code) == (Status.STATUS_CODE_ERROR, Status.STATUS_CODE_UNSET)

@@ -41,7 +41,7 @@ async def trip(client):
         task_queue=trip.id,
         workflows=[Saga],
         activities=[trip.hotel.book, trip.hotel.release],
-        interceptors=[EventTracing(lambda key, event: trip.sent.append(event.id))],
+        interceptors=[EventTracing(lambda key, event, link: trip.sent.append(event.id))],
         workflow_runner=sandbox(),
         max_cached_workflows=0,
     ):

@@ -20,6 +20,7 @@ from takeback.contract import names
 from takeback.contract.model.base import RunEvent
 from takeback.contract.secrets.names import secrets_in
 from takeback.interceptors.telemetry.spans import EventSpan, span_of
+from takeback.interceptors.telemetry.temporal_spans import TemporalSpan
 from takeback.worker.observability.otlp import Collector, ExportResult
 from takeback.worker.observability.span_delivery import delivery
 from takeback.worker.observability.trace_settings import ARGUMENTS_VARIABLE, is_on
@@ -50,16 +51,16 @@ class SpanSender:
             resource = resource.merge(Resource({SERVICE_NAME: "takeback"}))
         provider = TracerProvider(sampler, resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         self._tracer = provider.get_tracer("takeback", __version__)
-        self._waiting: deque[tuple[str, RunEvent]] = deque(maxlen=BACKLOG)
+        self._waiting: deque[tuple[str, RunEvent, TemporalSpan | None]] = deque(maxlen=BACKLOG)
         self._overflowed = self._overflow_counted = 0
         self._has_events = threading.Event()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._export, name="spans", daemon=True)
         self._thread.start()
 
-    def send(self, key: str, event: RunEvent) -> None:
+    def send(self, key: str, event: RunEvent, link: TemporalSpan | None = None) -> None:
         self._overflowed += len(self._waiting) == self._waiting.maxlen
-        self._waiting.append((key, event))
+        self._waiting.append((key, event, link))
         self._has_events.set()
 
     def close(self, timeout: float = 2.0) -> None:
@@ -74,7 +75,10 @@ class SpanSender:
                 self._has_events.clear()
                 self._closing.wait(0.05)  # Events come in bursts.
             taken = [self._waiting.popleft() for _ in range(min(BATCH, len(self._waiting)))]
-            built = (self._build(span_of(key, event, self._with_arguments, self._secrets)) for key, event in taken)
+            built = (
+                self._build(span_of(key, event, self._with_arguments, self._secrets), link)
+                for key, event, link in taken
+            )
             if spans := [span for span in built if span]:
                 self._deliver(spans)
 
@@ -100,7 +104,7 @@ class SpanSender:
             self._overflow_counted += more
             delivery.drop(more, f"more than {BACKLOG:,} were waiting")
 
-    def _build(self, source: EventSpan) -> ReadableSpan | None:
+    def _build(self, source: EventSpan, link: TemporalSpan | None) -> ReadableSpan | None:
         """The SDK's span for an event, or None if the sampler drops it."""
 
         def in_trace(span_id: int) -> SpanContext:
@@ -111,6 +115,8 @@ class SpanSender:
             return None  # Asked as a root, so that a run's spans are kept or dropped together.
         parent = set_span_in_context(NonRecordingSpan(in_trace(source.parent_id))) if source.parent_id else Context()
         links = [Link(in_trace(source.link_id))] if source.link_id else []
+        if link:
+            links.append(Link(SpanContext(link.trace_id, link.span_id, True, TraceFlags(link.flags))))
         span = self._tracer.start_span(
             source.name, parent, attributes=source.attributes, links=links, start_time=source.start
         )

@@ -10,6 +10,7 @@ from temporalio.client import Client
 
 from takeback.contract import names
 from takeback.contract.model.base import RunEvent
+from takeback.interceptors.telemetry.temporal_spans import TemporalSpan
 from takeback.interceptors.telemetry.tracing import EventTracing
 from takeback.worker.observability import trace_settings
 from takeback.worker.observability.opentelemetry_internals import span_processor
@@ -38,9 +39,9 @@ class PluginTracing(EventTracing):
             self._sender = SpanSender()
         return self._sender is not None
 
-    def _pass_on(self, key: str, event: RunEvent) -> None:
+    def _pass_on(self, key: str, event: RunEvent, link: TemporalSpan | None) -> None:
         if self._sender:
-            self._sender.send(key, event)
+            self._sender.send(key, event, link)
 
     async def resend(self, client: Client, task_queue: str) -> None:
         await resend_spans(client, task_queue, names.PLUGIN_RUNS)

@@ -53,7 +53,9 @@ class Collector(service.TraceServiceServicer):
 
         until(lambda: by_event().keys() >= {event["id"] for event in events})
         spans = by_event()
-        assert {id: span.name for id, span in spans.items()} == {event["id"]: event["type"] for event in events}
+        types = {event["id"]: event["type"] for event in events}
+        assert {id: attributes(span)["takeback.event.type"] for id, span in spans.items()} == types
+        assert all((span.name == types[id]) == (":recovery:" in id) for id, span in spans.items())
         assert len({span.span_id for span in spans.values()}) == len(events)
         assert len({span.trace_id for span in spans.values()}) == 1
         return spans

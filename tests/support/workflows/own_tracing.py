@@ -20,7 +20,8 @@ async def main(address, kind):
     provider = TracerProvider(resource=resource) if kind == "sdk" else create_tracer_provider(resource=resource)
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     trace.set_tracer_provider(provider)
-    own = {"interceptors": [TracingInterceptor()]} if kind == "sdk" else {"plugins": [OpenTelemetryPlugin()]}
+    plugin = OpenTelemetryPlugin(add_temporal_spans=True)
+    own = {"interceptors": [TracingInterceptor()]} if kind == "sdk" else {"plugins": [plugin]}
     plugin_worker = PluginWorker(await Client.connect(address, **own))
     plugin_worker.world.fail("book b", 3)
     async with plugin_worker.worker():
@@ -32,7 +33,10 @@ async def main(address, kind):
         await run.do("close")
         events = await run.events()
     spans = [span for span in exporter.get_finished_spans() if "takeback.event.id" in span.attributes]
+    temporals = {span.context.span_id: span.name for span in exporter.get_finished_spans() if span not in spans}
+    links = {(span.name, temporals.get(link.context.span_id)) for span in spans for link in span.links}
     found = {
+        "links": [f"{ours} > {theirs}" for ours, theirs in links if theirs],
         "events": sorted(event["id"] for event in events),
         "spans": sorted(id for id, _ in {(s.attributes["takeback.event.id"], s.context.span_id) for s in spans}),
         "traces": len({span.context.trace_id for span in spans}),

@@ -132,3 +132,8 @@ def test_spans_go_through_the_users_own_tracer_provider(shared_server, shared_en
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout.splitlines()[-1])
     assert (found["spans"], found["traces"], found["service"]) == (found["events"], 1, ["shop"])
+    assert set(found["links"]) >= {
+        "run started > StartWorkflow:Trip",
+        "action book > StartActivity:book",
+        "compensation book > StartActivity:release",
+    }

@@ -19,7 +19,9 @@ from temporalio.client import (
     WorkflowExecutionStatus,
     WorkflowHistoryEventFilterType,
 )
+from temporalio.common import WorkflowIDReusePolicy
 from temporalio.converter import ActivitySerializationContext
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from takeback.contract import names
@@ -28,7 +30,7 @@ from takeback.contract.json_type import Json
 CALL_TIMEOUT = timedelta(seconds=10)
 _CUT_OFF = {WorkflowExecutionStatus.TERMINATED: "was terminated", WorkflowExecutionStatus.TIMED_OUT: "timed out"}
 _EXECUTION_ID_LENGTH = 36
-_LOCAL_ACTIVITY_MARKER = "core_local_activity"
+LOCAL_ACTIVITY_MARKER = "core_local_activity"
 
 
 def quoted_for_query(text: str) -> str:
@@ -81,19 +83,47 @@ async def last_holder(
 
 
 async def _next_holder(client: Client, execution: WorkflowExecutionDescription) -> tuple[str, str] | None:
+    reset_to = execution.raw_description.workflow_extended_info.reset_run_id
+    return await next_in_branch(client, execution) or ((execution.id, reset_to) if reset_to else None)
+
+
+async def next_in_branch(client: Client, execution: WorkflowExecution) -> tuple[str, str] | None:
+    """The workflow and the execution to which a closed one has left its run, or which has claimed it since."""
     ending = await ending_of(execution)
     if "keeper" in ending:
         return ending["keeper"][0], ending["keeper"][1]
-    if (ending or how_cut_off(execution)) and (claim := await describe(client, names.claim_id(execution.run_id))):
+    if execution.status != WorkflowExecutionStatus.CONTINUED_AS_NEW or ending:
+        claim = await describe(client, names.claim_id(execution.run_id))
+        if claim is None:
+            return None
         return await claim.memo_value(names.KEEPER_MEMO), await claim.memo_value(names.KEEPER_RUN_MEMO)
-    if reset_to := execution.raw_description.workflow_extended_info.reset_run_id:
-        return execution.id, reset_to
-    if execution.status != WorkflowExecutionStatus.CONTINUED_AS_NEW:
-        return None
     events = client.get_workflow_handle(execution.id, run_id=execution.run_id).fetch_history_events(
         event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT, rpc_timeout=CALL_TIMEOUT
     )
     return execution.id, (await anext(events)).workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+
+
+async def write_claim(client: Client, ended: WorkflowExecution, keeper_id: str, keeper_run: str) -> str:
+    """Claim a history's journal, and return which keeper has it.
+
+    A second keeper would know nothing of what the first has undone. The claim closes later than that history, and
+    so is retained for longer.
+    """
+    id = names.claim_id(ended.run_id)
+    try:
+        await client.start_workflow(
+            names.ARCHIVE_WORKFLOW,
+            "",
+            id=id,
+            task_queue=ended.task_queue,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            memo={names.KEEPER_MEMO: keeper_id, names.KEEPER_RUN_MEMO: keeper_run},
+            rpc_timeout=CALL_TIMEOUT,
+        )
+    except WorkflowAlreadyStartedError:
+        claim = await client.get_workflow_handle(id).describe(rpc_timeout=CALL_TIMEOUT)
+        return str(await claim.memo_value(names.KEEPER_RUN_MEMO))
+    return keeper_run
 
 
 async def execution_named(client: Client, keeper_id: str) -> WorkflowExecutionDescription | None:
@@ -149,7 +179,7 @@ def _journal_in(event: HistoryEvent) -> tuple[Payload, bool] | None:
     scheduled, marker = event.activity_task_scheduled_event_attributes, event.marker_recorded_event_attributes
     if scheduled.activity_type.name == names.RECORD_ACTIVITY:
         return scheduled.input.payloads[0], False
-    if marker.marker_name != _LOCAL_ACTIVITY_MARKER:
+    if marker.marker_name != LOCAL_ACTIVITY_MARKER:
         return None
     is_ours = json.loads(marker.details["data"].payloads[0].data)["activity_type"] == names.RECORD_ACTIVITY
     return (marker.details["result"].payloads[0], True) if is_ours else None

@@ -4,8 +4,6 @@ import asyncio
 from contextlib import suppress
 
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowQueryFailedError
-from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from takeback.activities import finished_runs
@@ -63,7 +61,7 @@ class Handover:
             return {"problem": f"Run {named.id} is closed, or was never protected. {names.CLOSING_NOTE}"}
         earlier = await self._keeper_of_release_3(ended)
         claimant = (earlier.id, earlier.run_id) if earlier else (keeper_id, keeper_run)
-        if await self._write_claim(ended, *claimant) != keeper_run:
+        if await finished_runs.write_claim(client, ended, *claimant) != keeper_run:
             if is_open(holder := await last_holder(client, ended)):
                 return {"openIn": [holder.id, holder.run_id]}
             return {"problem": f"Run {named.id} is closed. {names.CLOSING_NOTE}"}
@@ -100,25 +98,3 @@ class Handover:
                 if has_served and await keeper.memo_value(names.ORIGIN_MEMO, None) == ended.run_id:
                     return keeper
         return None
-
-    async def _write_claim(self, ended: WorkflowExecution, keeper_id: str, keeper_run: str) -> str:
-        """Claim a history's journal, and return which keeper has it.
-
-        A second keeper would know nothing of what the first has undone. The claim closes later than that history, and
-        so is retained for longer.
-        """
-        id = names.claim_id(ended.run_id)
-        try:
-            await self._client.start_workflow(
-                names.ARCHIVE_WORKFLOW,
-                "",
-                id=id,
-                task_queue=ended.task_queue,
-                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-                memo={names.KEEPER_MEMO: keeper_id, names.KEEPER_RUN_MEMO: keeper_run},
-                rpc_timeout=CALL_TIMEOUT,
-            )
-        except WorkflowAlreadyStartedError:
-            claim = await self._client.get_workflow_handle(id).describe(rpc_timeout=CALL_TIMEOUT)
-            return str(await claim.memo_value(names.KEEPER_RUN_MEMO))
-        return keeper_run

@@ -7,6 +7,7 @@ import json
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from temporalio import activity
@@ -15,7 +16,7 @@ from temporalio.client import Client
 from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.service import RPCError
 
-from takeback.activities import child_runs, held_steps
+from takeback.activities import abandoned_branches, child_runs, held_steps
 from takeback.activities.alerts import send_alert
 from takeback.activities.handover import Handover
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, is_keeper_confirmed, start_keeper
@@ -83,7 +84,7 @@ class PluginActivities:
     def all(self) -> list[Callable[..., Any]]:
         of_keepers: list[Callable[..., Any]] = [self.keep, self.verify_keeper, self.record_journal, self.claim_journal]
         of_keepers += [self.watch_held, self.check_held]
-        return [self.begin, self.pack, self.fetch, self.ask_child, *of_keepers, self.notify]
+        return [self.begin, self.pack, self.fetch, self.ask_child, *of_keepers, self.notify, self.read_abandoned_branch]
 
     @activity.defn(name=names.BEGIN_ACTIVITY)
     async def begin(self, question: Json) -> Json:
@@ -143,6 +144,11 @@ class PluginActivities:
     async def check_held(self, question: Json) -> Json | None:
         answer = await self._background.poll(question, lambda: held_steps.check(self._client, question))
         return answer and {**answer, "channels": self._notifier.channels}
+
+    @activity.defn(name=names.RESET_ACTIVITY)
+    async def read_abandoned_branch(self, question: Json) -> Json | None:
+        reading = partial(abandoned_branches.read, self._client, self._declared_steps, question)
+        return await self._background.poll(question, reading)
 
     @activity.defn(name=names.NOTIFY_ACTIVITY)
     async def notify(self, message: Json) -> None:

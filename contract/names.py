@@ -85,6 +85,10 @@ STEP_HEADER: Final = "takeback-step"
 RETRIED_HEADER: Final = "takeback-retried"
 PARENT_HEADER: Final = "takeback-parent"
 CARRIED_HEADER: Final = "takeback-carried"
+EXECUTION_HEADER: Final = "takeback-execution"
+"""The execution that has scheduled an activity which may change something. A reset's copy of it must not run it."""
+RESET: Final = "takeback.Reset"
+"""The type of the error with which such an activity is refused."""
 ENCRYPTED_ENCODING: Final = b"binary/takeback-aes-256-gcm"
 
 MOVING: Final = "moving"
@@ -148,6 +152,12 @@ CLAIM_ACTIVITY: Final = "takeback.claim_journal"
 WATCH_HELD_ACTIVITY: Final = "takeback.watch_held"
 CHECK_HELD_ACTIVITY: Final = "takeback.check_held"
 NOTIFY_ACTIVITY: Final = "takeback.notify"
+RESET_ACTIVITY: Final = "takeback.read_abandoned_branch"
+BOOKKEEPING_ACTIVITIES: Final = (
+    *(BEGIN_ACTIVITY, PACK_ACTIVITY, FETCH_ACTIVITY, KEEP_ACTIVITY, VERIFY_ACTIVITY, RECORD_ACTIVITY),
+    *(CLAIM_ACTIVITY, WATCH_HELD_ACTIVITY, APPROVAL_ACTIVITY, NOTIFY_ACTIVITY, RESET_ACTIVITY),
+)
+"""The plugin's activities that change nothing outside Temporal, so a reset may repeat or forget them."""
 STAND_IN_ACTIVITY: Final = "takeback.notify_instead"
 ANSWER_ACTIVITY: Final = "takeback.answer"
 TAKE_ACTIVITY: Final = "takeback.take"

@@ -15,6 +15,7 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, ExecuteActivityInput
 
@@ -78,6 +79,14 @@ async def signal_run(current: CurrentStep, name: str, fields: Json) -> None:
         await keeper.signal(name, fields, rpc_timeout=_SIGNAL_TIMEOUT)
 
 
+def _refuse_if_reset(input: ExecuteActivityInput) -> None:
+    """Temporal starts an activity again that was in flight at the point of a reset, though it may have run since."""
+    scheduled_by = from_header(input.headers.get(names.EXECUTION_HEADER))
+    if scheduled_by and scheduled_by != activity.info().workflow_run_id:
+        reason = "The workflow was reset while this was in flight, so it was not started again."
+        raise ApplicationError(reason, type=names.RESET, non_retryable=True)
+
+
 class _HeartbeatGaps(ActivityOutboundInterceptor):
     """Measures the longest gap between an activity's heartbeats."""
 
@@ -115,6 +124,7 @@ class ActivityInbound(ActivityInboundInterceptor):
         super().init(self._heartbeats)
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        _refuse_if_reset(input)
         step = from_header(input.headers.get(names.STEP_HEADER))
         if step is None:
             return await self.next.execute_activity(input)

@@ -36,6 +36,8 @@ from takeback.interceptors.steps.handles import ActivityHandle, ChildHandle
 from takeback.interceptors.telemetry.temporal_spans import note_span
 from takeback.workflows.hosts.compensation import compensating
 from takeback.workflows.messages.plugin_inbox import PluginInbox, is_ours
+from takeback.workflows.reset_watch import ResetWatch, current_watch
+from takeback.workflows.sdk.payloads import header
 from takeback.workflows.sdk.waiting import raise_if_evicted, until
 
 
@@ -61,6 +63,7 @@ class WorkflowInbound(WorkflowInboundInterceptor):
         self._inbox = None
         super().init(WorkflowOutbound(outbound, self))
         self._carried = None if self._decided else carried_header(info)
+        self.resets = ResetWatch()
         if self._carried and self._carried.seed is not None:
             workflow.random().seed(self._carried.seed)  # Before the constructor, which may draw ids too.
         if self._rules:  # Now, because an update that comes with the start is looked up before any code runs.
@@ -80,7 +83,7 @@ class WorkflowInbound(WorkflowInboundInterceptor):
             # In a replay the marker in the history decides, whatever the worker's settings are now.
             if (protects or workflow.unsafe.is_replaying()) and workflow.patched(names.PROTECTED_PATCH):
                 self.execution = Execution(
-                    self.next, self._inbox or PluginInbox(), carried, self._rules or RecoverableOptions()
+                    self.next, self._inbox or PluginInbox(), carried, self._rules or RecoverableOptions(), self.resets
                 )
             elif self._rules:
                 self.observer = Observer(mode, self._rules, self.deployment.declared_steps)
@@ -91,6 +94,7 @@ class WorkflowInbound(WorkflowInboundInterceptor):
         tell_parent_of_last_failure()
         if execution:
             return await execution.execute(input, self._outbound.continue_as_new)
+        current_watch.set(self.resets)
         if self.observer is None:
             return await self.next.execute_workflow(input)
         try:
@@ -143,7 +147,11 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
             if started := compensating.get():
                 record, attempt = started
                 input = replace(input, headers=step_headers(input, record, compensates=True, attempt=attempt))
-            handle = start(input)
+            elif input.activity == names.STEP_EFFECTS_ACTIVITY:
+                input = replace(
+                    input, headers={**input.headers, names.EXECUTION_HEADER: header(workflow.info().run_id)}
+                )
+            handle: workflow.ActivityHandle[Any] = self._inbound.resets.once_cleared(lambda: start(input))
             if started:
                 note_span(record.id, "compensation", input.headers)
             if observer := self._inbound.observer:
@@ -166,6 +174,7 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
     async def start_child_workflow(self, input: StartChildWorkflowInput) -> workflow.ChildWorkflowHandle[Any, Any]:
         protected = self._protected()
         if protected is None:
+            await self._inbound.resets.cleared()
             handle = await self.next.start_child_workflow(input)
             if observer := self._inbound.observer:
                 observer.watch_child(input.workflow, input.args, input.retry_policy, handle)
@@ -181,6 +190,7 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
     async def signal_external_workflow(self, input: SignalExternalWorkflowInput) -> None:
         protected = self._protected()
         if protected is None:
+            await self._inbound.resets.cleared()
             return await self.next.signal_external_workflow(input)
         execution, current = protected
         step = SignalStep(current, input, self.next.signal_external_workflow)

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from functools import partial
 
 from temporalio import workflow
 from temporalio.common import VersioningBehavior
@@ -10,6 +11,7 @@ from temporalio.exceptions import ApplicationError, FailureError
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin import step_views
+from takeback.contract.plugin.abandoned_branch import AbandonedBranch
 from takeback.contract.plugin.carryover import CarryoverPayload, attach_archived_steps
 from takeback.contract.plugin.finishing import deadline_without_keeper
 from takeback.contract.rules.workflow_reports import CANCELLED_BY_TEMPORAL
@@ -21,6 +23,7 @@ from takeback.workflows.messages import queries
 from takeback.workflows.messages.inbox import decode, with_raw_payload
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
+from takeback.workflows.reset_watch import current_watch
 from takeback.workflows.sdk import local_activities
 from takeback.workflows.sdk.payloads import raw, serialize
 from takeback.workflows.sdk.waiting import now, shield_from_cancel, until
@@ -123,7 +126,24 @@ class Keeper:
                 return
             memo = {names.LABEL_MEMO: setup.label, names.RUN_MEMO: setup.run_id, names.ORIGIN_MEMO: origin["runId"]}
         host = StepHost(carryover, self._inbox, Visibility(claimed.get("searchable", False), memo), start["channels"])
-        recovery, state = host.recovery, host.state
+        watch = current_watch.get()
+        watch.guard(host, payload.signals)
+        await watch.run(self._serve(host, start, bool(claimed)), partial(self._adopt, start))
+
+    async def _adopt(self, start: Json, branch: AbandonedBranch) -> None:
+        """Go on from where the keeper stood that a reset has abandoned, unless the run's own workflow has the run."""
+        if branch.journal is None:
+            raise ApplicationError("The run has gone back to its workflow.", type="takeback.NothingToKeep")
+        carryover = await run_transfer.unpack(branch.journal)
+        await current_watch.get().empty_inbox(branch)
+        if not carryover.state.closed:
+            step_views.orphan(carryover, "was reset", now())
+        payload = await run_transfer.pack(StepHost(carryover, self._inbox, Visibility(), start["channels"]))
+        payload.signals = self._inbox.take_all()
+        workflow.continue_as_new({**start, "luggage": payload.wire()})
+
+    async def _serve(self, host: StepHost, start: Json, claimed: bool) -> None:
+        recovery, state, carryover = host.recovery, host.state, host.carryover
 
         def cancelled() -> bool:
             return workflow.cancellation_reason() is not None

@@ -227,7 +227,7 @@ class Recovery:
 
     @property
     def has_requests(self) -> bool:
-        return self._deciding or self._continuing or bool(self._inbox.requests)
+        return self._deciding or self._continuing or self._inbox.suspended or bool(self._inbox.requests)
 
     @property
     def is_idle(self) -> bool:
@@ -303,7 +303,7 @@ class Recovery:
             return self._wants_archiving and self._archived_at_version != state.version
 
         def is_free() -> bool:
-            return not (self.run.settling or self._continuing)
+            return not (self.run.settling or self._continuing or self._inbox.suspended)
 
         def has_something_to_do() -> bool:
             return bool(requests or (state.follow_up and not state.work) or archive_now())
@@ -421,11 +421,11 @@ class Recovery:
         The timer is set again only when it fires early, not at each event.
         """
         while True:
-            await yield_until(lambda: not self._deciding and self.run.window_ends)
+            await yield_until(lambda: not (self._deciding or self._inbox.suspended) and self.run.window_ends)
             ends = self.run.window_ends
             if ends and ends > workflow.now():
                 await workflow.sleep(max(ends - workflow.now(), timedelta(milliseconds=10)), summary="Undo window")
-            elif ends and not self._deciding:
+            elif ends and not (self._deciding or self._inbox.suspended):
                 self.shut("The undo window has ended.")
 
     async def _wake_when_due(self) -> None:

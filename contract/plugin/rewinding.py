@@ -88,6 +88,13 @@ def rewind(step_log: StepLog) -> tuple[HistoryStart, list[NamedSignal]]:
     return history, dropped
 
 
+def retrace_only(step_log: StepLog, ids: Collection[str]) -> None:
+    """End the retraced part of the script at the first call that is none of these."""
+    script = step_log.script
+    others = (i for i, each in enumerate(script) if not each.retraced or (each.kind == "call" and each.ref not in ids))
+    step_log.script = _as_script(step_log, script, next(others, len(script)))
+
+
 def rewind_handler(step_log: StepLog, owner: int) -> None:
     """Prepare the log for a handler that is run again in place."""
     own = [entry for entry in step_log.trace if entry.owner == owner and entry.kind != "message"]

@@ -102,7 +102,15 @@ def take(run: RunState, entry: WorkflowEntry, at: str) -> None:
 
 
 def cut_off(run: RunState, how: str, at: str) -> None:
-    """End what was under way when the workflow was terminated or timed out, perhaps in the middle of an order."""
+    """End what was under way when the workflow was terminated or timed out."""
+    abandon_work(run)
+    if not run.over:
+        _over(run, WorkflowEnded(failure=f"The workflow {how}.{_about_held(run)}"), at)
+    reports.admit_failure(run, at)
+
+
+def abandon_work(run: RunState) -> None:
+    """End the request that the run was carrying out, perhaps in the middle of an order."""
     for action in run.journal.actions:
         if action.status == "reverting":
             action.status = "stuck"
@@ -111,9 +119,6 @@ def cut_off(run: RunState, how: str, at: str) -> None:
         transitions.abandon_revert(run, run.work)
     run.work = run.follow_up = run.closing = None
     run.closed = False
-    if not run.over:
-        _over(run, WorkflowEnded(failure=f"The workflow {how}.{_about_held(run)}"), at)
-    reports.admit_failure(run, at)
 
 
 def _about_held(run: RunState) -> str:

@@ -6,6 +6,7 @@ import typing
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
 
 from temporalio import workflow
@@ -16,12 +17,14 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.reports import AgentStatusChanged, Checkpointed, Interrupted, Noticed, WorkflowEnded
 from takeback.contract.plugin import rewinding, step_matching, timer_matching
+from takeback.contract.plugin.abandoned_branch import AbandonedBranch
 from takeback.contract.plugin.carryover import archive_oldest_steps, is_unfinished
 from takeback.contract.plugin.declared_steps import RecoverableOptions
 from takeback.contract.plugin.step_log import HistoryStart, TraceEntry
 from takeback.contract.text import some
 from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, current_context
 from takeback.interceptors.lifecycle import failing_step, redelivery
+from takeback.interceptors.lifecycle.branch_adoption import adopt
 from takeback.interceptors.lifecycle.handlers import Handlers
 from takeback.interceptors.lifecycle.host import LiveHost, is_child
 from takeback.interceptors.lifecycle.start import Carried, begin, carryover_for_early_query, run_required_activity
@@ -33,6 +36,7 @@ from takeback.workflows.hosts import step_effects
 from takeback.workflows.messages import queries
 from takeback.workflows.messages.plugin_inbox import PluginInbox, is_ours
 from takeback.workflows.messages.visibility import Visibility
+from takeback.workflows.reset_watch import ResetWatch
 from takeback.workflows.sdk import local_activities
 from takeback.workflows.sdk.payloads import deserialize, header, raw, serialize
 from takeback.workflows.sdk.waiting import shield_from_cancel, until, yield_to_others
@@ -40,11 +44,17 @@ from takeback.workflows.sdk.waiting import shield_from_cancel, until, yield_to_o
 
 class Execution:
     def __init__(
-        self, next: WorkflowInboundInterceptor, inbox: PluginInbox, carried: Carried | None, rules: RecoverableOptions
+        self,
+        next: WorkflowInboundInterceptor,
+        inbox: PluginInbox,
+        carried: Carried | None,
+        rules: RecoverableOptions,
+        resets: ResetWatch,
     ) -> None:
         self._next = next
         self._inbox = inbox
         self._carried = carried
+        self._resets = resets
         queries.set_query_handlers(lambda: carryover_for_early_query(carried, rules))
         self.host: LiveHost | None = None
         self.may_run = not (carried and carried.needed)
@@ -103,7 +113,11 @@ class Execution:
         if not self.may_run:
             await yield_to_others()  # A message that came with the start goes before the main method again.
             self.may_run = True
-        return await self._supervise(host, self._main)
+        return await self._resets.run(self._supervise(host, self._main), partial(self._adopt, host))
+
+    async def _adopt(self, host: LiveHost, branch: AbandonedBranch) -> Any:
+        """Start again after a reset, with the journal of the branch that it has abandoned."""
+        return await self._reenter(*await adopt(host, self.handlers, self._resets, branch))
 
     async def _begin(self) -> LiveHost:
         start_record, payload, carryover = await begin(self._carried)
@@ -121,6 +135,7 @@ class Execution:
         step_log.trace.append(TraceEntry("leg", leg=self._history_start))
         self.handlers.attach(step_log, [signal for signal in payload.signals if not is_ours(signal[0])])
         self._timers.attach(step_log)
+        self._resets.guard(host, payload.signals, self._carried.messages_seen if self._carried else 0)
         host.recovery.start()
         for owner, label in self._early_checkpoints:
             host.checkpoint(owner, label)
@@ -310,6 +325,9 @@ class Execution:
         host.name_dropped(dropped)
         host.step_log.retracing = host.state.state == "retrying"
         host.give_up_on_running_steps()
+        return await self._reenter(host, history_start)
+
+    async def _reenter(self, host: LiveHost, history_start: HistoryStart) -> Any:
         await self._pack_header(
             host, reenters=True, seed=history_start.seed if step_matching.retraces(host.step_log) else None
         )

@@ -47,7 +47,9 @@ def step_headers(
         step["undoes"] = f"{record.declared_on}:{record.tool}"
     if attempt > 1:
         step["undoAttempt"] = attempt
-    return {**input.headers, names.STEP_HEADER: header(step)}
+    if not (record.changes or compensates):
+        return {**input.headers, names.STEP_HEADER: header({**step, "reads": True})}
+    return {**input.headers, names.STEP_HEADER: header(step), names.EXECUTION_HEADER: header(workflow.info().run_id)}
 
 
 def _as_regular(input: StartLocalActivityInput) -> StartActivityInput:

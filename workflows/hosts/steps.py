@@ -71,7 +71,7 @@ class StepHost(Host):
         self.owed = OwedCompensations(self)
         self.recovery = Recovery(Run(self.state), self, inbox, visibility)
         queries.set_query_handlers(
-            lambda: carryover, self.live_status
+            lambda: None if inbox.suspended else carryover, self.live_status
         )  # In place of the plainer ones that a Recovery sets.
 
     def live_status(self, asked: Json) -> Json:
@@ -223,11 +223,11 @@ class StepHost(Host):
 
     async def _follow_reports(self) -> None:
         while True:
-            await until(lambda: self.inbox.reports)
+            await until(lambda: self.inbox.reports and not self.inbox.suspended)
             self._read_reports()
 
     def _read_reports(self) -> None:
-        while self.inbox.reports:
+        while self.inbox.reports and not self.inbox.suspended:
             name, fields = self.inbox.reports.popleft()
             record = self.step_log.records.get(str(fields.get("id")))
             if name == names.PARENT_HOLDS_SIGNAL:

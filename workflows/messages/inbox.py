@@ -40,6 +40,8 @@ class Inbox:
         """How many updates wait for their reply."""
         self.transferring = False
         """The run is passing to another workflow or history, and answers nothing more here."""
+        self.suspended = False
+        """The workflow was reset. Nothing is decided or started until the run knows what it has forgotten."""
         self._validator = validator
         for command in names.COMMANDS:
             self._listen(command)

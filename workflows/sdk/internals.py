@@ -113,6 +113,22 @@ def take_buffered_signals() -> list[tuple[str, list[RawValue]]]:
     return [(job.signal_name, [RawValue(payload) for payload in job.input]) for job in jobs]
 
 
+def before_reset(notice: Callable[[], None]) -> None:
+    """Call `notice` before each activation that tells of a reset. Call this from a workflow interceptor's `init`.
+
+    The public sign of a reset, a new random seed, comes only after the activation's signals have been handled.
+    """
+    instance = TEMPORALIO.get(workflow, "_Runtime.current")()
+    activate = TEMPORALIO.get(instance, "activate")
+
+    def look_and_activate(activation: Activation) -> Any:
+        if any(job.HasField("update_random_seed") for job in activation.jobs):
+            notice()
+        return activate(activation)
+
+    instance.activate = look_and_activate
+
+
 def shutdown_check(worker: "Worker") -> Callable[[], bool]:
     """A function that says whether the worker has been asked to shut down."""
     is_set: Callable[[], bool] = TEMPORALIO.get(worker, "_shutdown_event.is_set")

@@ -1,0 +1,149 @@
+"""Finds the branch that a reset has abandoned, stops what is left of it, and claims its journal."""
+
+from collections import Counter
+from contextlib import suppress
+
+from temporalio import activity
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowQueryFailedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from takeback.activities import branch_commands, finished_runs
+from takeback.activities.branch_commands import is_reset
+from takeback.activities.finished_runs import CALL_TIMEOUT, describe, ending_of, is_open
+from takeback.contract import names
+from takeback.contract.json_type import Json
+from takeback.contract.plugin.abandoned_branch import AbandonedBranch, BranchCommand
+from takeback.contract.plugin.carryover import INLINE_SIZE, CarryoverPayload, ChunkRef
+from takeback.contract.plugin.declared_steps import DeclaredSteps
+
+_ENDED = "was reset"
+_TERMINATED = "Its workflow was reset, and has taken the run back."
+_TRIES = 3
+
+
+async def read(client: Client, declared_steps: DeclaredSteps, question: Json) -> Json:
+    """The `AbandonedBranch` of the first reset after the event `after`, in the calling workflow's history."""
+    info = activity.info()
+    own = await describe(client, info.workflow_id or "", info.workflow_run_id)
+    assert own
+    events = await _events(client, own)
+    resets = [event for event in events if event.event_id > question["after"] and is_reset(event)]
+    branch = AbandonedBranch(repeated=_repeated(events, resets, question["allQueued"]))
+    base, fork = await _base_of(client, own, resets[0]), resets[0].event_id
+    if base is None:
+        branch.commands = [BranchCommand(kind="other", name="steps whose history has expired")]
+        return branch.wire()
+    if (executions := await _claim_branch(client, base, own)) is None:
+        branch.commands = [BranchCommand(kind="other", name="a later workflow")]
+        return branch.wire()
+    holders = []
+    for execution in executions:
+        events = await _events(client, execution)
+        own_reset = next((event.event_id for event in reversed(events) if is_reset(event)), 0)
+        since = fork if execution.run_id == base.run_id else own_reset if _was_made_by_reset(execution, events) else 0
+        commands, started = await branch_commands.read(client, declared_steps, execution, events, since)
+        branch.commands += commands
+        branch.started += started
+        # What an earlier reset has made knows less than the branch before it, unless it has gone on by itself.
+        if commands or execution.run_id == base.run_id or not _was_made_by_reset(execution, events):
+            holders.append(execution)
+    if branch.commands or question["needsJournal"]:
+        branch.journal = await _newest_journal(client, holders)
+        if branch.journal is None and _is_keeper(own):  # Its code is never gone, so a later attempt will do.
+            raise WorkflowQueryFailedError("The keeper that was reset does not answer.")
+    if branch.journal or len(branch.model_dump_json()) > INLINE_SIZE:
+        for command in branch.commands:
+            command.args = command.result = None
+    return branch.wire()
+
+
+def _is_keeper(execution: WorkflowExecutionDescription) -> bool:
+    return execution.workflow_type == names.KEEPER_WORKFLOW
+
+
+async def _events(client: Client, execution: WorkflowExecutionDescription) -> list[HistoryEvent]:
+    handle = client.get_workflow_handle(execution.id, run_id=execution.run_id)
+    return [event async for event in handle.fetch_history_events(rpc_timeout=CALL_TIMEOUT)]
+
+
+def _was_made_by_reset(execution: WorkflowExecutionDescription, events: list[HistoryEvent]) -> bool:
+    return events[0].workflow_execution_started_event_attributes.original_execution_run_id != execution.run_id
+
+
+def _repeated(events: list[HistoryEvent], resets: list[HistoryEvent], from_start: bool) -> dict[str, int]:
+    """Count the signals that the branch's next task had, and those that a reset has put behind its own event."""
+    ends = (each.event_id for each in events if each.HasField("workflow_task_completed_event_attributes"))
+    since = 0 if from_start else max((id for id in ends if id < resets[0].event_id), default=0)
+    tasks = (each.event_id for each in events if each.HasField("workflow_task_scheduled_event_attributes"))
+    until = next(id for id in tasks if id > resets[-1].event_id)
+    signals = (each.workflow_execution_signaled_event_attributes.signal_name for each in events[since:until])
+    return Counter(filter(None, signals))
+
+
+async def _base_of(
+    client: Client, execution: WorkflowExecutionDescription, reset: HistoryEvent
+) -> WorkflowExecutionDescription | None:
+    """The oldest execution that has the history up to this reset. The one that was reset may be a reset's copy."""
+    base = await describe(client, execution.id, reset.workflow_task_failed_event_attributes.base_run_id)
+    if base is None:
+        return None
+    later = (each for each in await _events(client, base) if each.event_id >= reset.event_id and is_reset(each))
+    earlier_reset = next(later, None)
+    return (earlier_reset and await _base_of(client, base, earlier_reset)) or base
+
+
+async def _claim_branch(
+    client: Client, base: WorkflowExecutionDescription, own: WorkflowExecutionDescription
+) -> list[WorkflowExecutionDescription] | None:
+    """The workflows that have had the run since `base`, all closed. The last one's claim leads to `own`.
+
+    So no keeper starts with that journal any more, and a later reset finds this execution too. None if `own`
+    is a keeper whose run has since gone back to the user's workflow.
+    """
+    branch = [base]
+    while True:
+        last = branch[-1]
+        name = await finished_runs.next_in_branch(client, last)
+        if name and name[1] == own.run_id:
+            return branch
+        if name and (following := await describe(client, *name)):
+            if _is_keeper(own) and not _is_keeper(following):
+                return None
+            branch.append(following)
+            continue
+        if name or not is_open(await describe(client, own.id, own.run_id)):
+            return branch  # A claim has outlived its holder, or this execution has itself been reset meanwhile.
+        if is_open(last):
+            with suppress(RPCError):  # It may just have closed.
+                handle = client.get_workflow_handle(last.id, run_id=last.run_id)
+                await handle.terminate(reason=_TERMINATED, rpc_timeout=CALL_TIMEOUT)
+            branch[-1] = await describe(client, last.id, last.run_id) or last
+        else:
+            await finished_runs.write_claim(client, last, own.id, own.run_id)
+
+
+async def _newest_journal(client: Client, holders: list[WorkflowExecutionDescription]) -> CarryoverPayload | None:
+    """None if it takes a replay to get it, and that fails: the code that the branch ran may be gone."""
+    for execution in reversed(holders):
+        if "undoUntil" in await ending_of(execution):
+            return CarryoverPayload.model_validate(await finished_runs.recorded_journal(client, execution))
+        try:
+            await _try_replay(client, execution)
+            return CarryoverPayload(pieces=[ChunkRef(workflow_id=execution.id, run_id=execution.run_id, ended=_ENDED)])
+        except WorkflowQueryFailedError as error:
+            if names.MOVING not in error.message:  # Else it had not read the journal yet, which the one before has.
+                return None
+    return None
+
+
+async def _try_replay(client: Client, execution: WorkflowExecutionDescription) -> None:
+    handle = client.get_workflow_handle(execution.id, run_id=execution.run_id)
+    for _ in range(_TRIES):
+        try:
+            await handle.query(names.CARRYOVER_QUERY, {"index": 0}, rpc_timeout=CALL_TIMEOUT)
+            return
+        except RPCError as error:
+            if error.status == RPCStatusCode.UNAVAILABLE:
+                raise
+    raise WorkflowQueryFailedError("No worker answers for it.")

@@ -1,0 +1,173 @@
+"""Temporal resets a run's workflow, and another worker, with an empty disk, meets it."""
+
+import uuid
+
+import pytest
+from temporalio.api.enums.v1 import ResetReapplyExcludeType
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+
+from support.harness.plugin_worker import eventually, replay
+from support.harness.two_workers import two_workers  # noqa: F401
+from support.workflows import reset_orders
+from support.workflows.reset_orders import ChangedOrder, Ledger
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(tmp_path)
+
+
+@pytest.fixture
+async def pair(two_workers, ledger):  # noqa: F811
+    return await two_workers(reset_orders, start="a", env={"LEDGER": ledger.folder})
+
+
+async def point_before(pair, run, name, nth=0, execution=None):
+    """The execution, and the end of the workflow task that has scheduled this activity."""
+    execution = execution or (await run.handle.describe()).run_id
+    history = await pair.client.get_workflow_handle(run.id, run_id=execution).fetch_history()
+    scheduled = (event.activity_task_scheduled_event_attributes for event in history.events)
+    found = [each.workflow_task_completed_event_id for each in scheduled if each.activity_type.name == name]
+    return execution, found[nth]
+
+
+async def reset(pair, run, point, **options):
+    request = ResetWorkflowExecutionRequest(
+        namespace=pair.client.namespace,
+        workflow_execution={"workflow_id": run.id, "run_id": point[0]},
+        workflow_task_finish_event_id=point[1],
+        request_id=uuid.uuid4().hex,
+        **options,
+    )
+    await pair.client.workflow_service.reset_workflow_execution(request)
+
+
+async def held(run):
+    return await run.when(lambda status: (status["failure"] or {}).get("cause") == "reset" and status["needsPerson"])
+
+
+async def has_done(run, count):
+    await run.when(lambda status: [each["outcome"] for each in status["actions"]].count("ok") >= count)
+
+
+async def all_replay(pair, run):
+    async for each in pair.client.list_workflows(f"WorkflowId = '{run.id}'"):
+        history = await pair.client.get_workflow_handle(run.id, run_id=each.run_id).fetch_history()
+        await replay(history, workflows=reset_orders.WORKFLOWS)
+
+
+async def test_a_saga_that_has_refunded_does_not_ship_for_nothing(pair, ledger):
+    ledger.set("strike")
+    run = await pair.begin("Order", ["charge 20", "sleep 7", "ship"])
+    await run.failure()
+    point = await point_before(pair, run, "ship")
+    ledger.set("strike", False)
+    await pair.move_to(pair.b)
+
+    await reset(pair, run, point)
+    status = await held(run)
+    assert "ran a2 (ship); compensated a1 (Charge 20)" in status["failure"]["message"]
+    assert dict(await run.actions())["Charge 20"] == "reverted" and ledger.standing() == []
+    assert "compensated a1 (Charge 20)" in pair.cli.takeback("status", "--run", run.id, expect=None).stdout
+
+    await run.do("retry")
+    await run.result()
+    assert ledger.standing() == ["charge:20", "ship"]
+    assert pair.ran(run.id)[-2:] == [("b", "charge"), ("b", "ship")]
+    timers = (event.timer_started_event_attributes for event in (await run.handle.fetch_history()).events)
+    assert 7 not in [timer.start_to_fire_timeout.ToMilliseconds() for timer in timers]
+    await all_replay(pair, run)
+
+
+async def test_what_the_branch_did_is_not_done_again_and_can_be_rolled_back(pair, ledger):
+    run = await pair.begin("Order", ["charge 1", "wait", "charge 2", "continue", "charge 3", "wait"])
+    await has_done(run, 1)
+    first = (await run.handle.describe()).run_id
+    await run.handle.signal("go")
+    await has_done(run, 3)
+
+    # The signal comes again with the reset, and a second reset abandons the first one's hold.
+    await reset(pair, run, await point_before(pair, run, "charge", 1, first))
+    assert "ran a2 (Charge 2), a3 (Charge 3)" in (await held(run))["failure"]["message"]
+    await run.do("retry")
+    await run.handle.signal("go")
+    assert await run.result() == 0
+    await run.do("undo")
+    assert ledger.standing() == ["charge:1", "charge:2"]
+
+    await reset(pair, run, await point_before(pair, run, "charge", 0, first))
+    message = (await held(run))["failure"]["message"]
+    assert "ran a1 (Charge 1), a2 (Charge 2), a3 (Charge 3); compensated a3 (Charge 3)" in message
+    pair.cli.takeback("rollback", "--run", run.id, "--yes")
+    assert ledger.standing() == [] and [name for _, name in pair.ran()].count("charge") == 3
+    await all_replay(pair, run)
+
+
+async def test_a_harmless_reset_goes_on(pair, ledger):
+    run = await pair.begin("Order", ["charge 1", "quote", "wait", "ship"])
+    await has_done(run, 2)
+    await reset(pair, run, await point_before(pair, run, "quote"))
+    await run.handle.signal("go")
+    await run.result()
+    assert [name for _, name in pair.ran()] == ["charge", "quote", "quote", "ship"]
+    assert not any(event["type"] == "execution.failed" for event in await run.events())
+    await all_replay(pair, run)
+
+
+async def test_a_step_in_flight_at_the_reset_point_is_not_started_again(pair, ledger):
+    pair.worker_options["no_remote_activities"] = True
+    await pair.move_to(pair.b)
+    run = await pair.begin("Order", ["charge 1", "wait"])
+    await run.when(lambda status: status["inFlight"])
+    await run.handle.signal("go")
+    ends = await eventually(lambda: task_ends(run, 2))
+    point = (await run.handle.describe()).run_id, ends[-1]
+    del pair.worker_options["no_remote_activities"]
+    await pair.move_to(pair.a)
+    await run.result()
+
+    await reset(
+        pair, run, point, reset_reapply_exclude_types=[ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL]
+    )
+    assert "ran a1 (Charge 1)" in (await held(run))["failure"]["message"]
+    await run.do("retry")
+    await run.result()
+    assert ledger.standing() == ["charge:1"]
+
+
+async def task_ends(run, at_least):
+    events = (await run.handle.fetch_history()).events
+    ends = [event.event_id for event in events if event.HasField("workflow_task_completed_event_attributes")]
+    return len(ends) >= at_least and ends
+
+
+async def test_a_branch_that_does_not_replay_is_read_from_its_history(two_workers, ledger):  # noqa: F811
+    options = {"env": {"LEDGER": ledger.folder}, "worker": {"workflows": [ChangedOrder]}, "codec": "own"}
+    pair = await two_workers(reset_orders, start="a", **options)
+    run = await pair.begin("Order", ["charge 1", "charge 2", "wait", "ship"])
+    await has_done(run, 3)
+    await run.do("undo", action="a1")
+    point = await point_before(pair, run, "quote")
+    pair.worker_options.clear()
+    await pair.move_to(pair.b)
+
+    await reset(pair, run, point)
+    status = await held(run)
+    assert "ran a3 (Charge 2); compensated a1 (Charge 1)" in status["failure"]["message"]
+    assert (await run.refusal("retry")).code == "unsafe" and ledger.standing() == ["charge:2"]
+    await run.do("retry", force=True, reason="Checked.")
+    await run.handle.signal("go")
+    await run.result()
+    assert sorted(ledger.standing()) == ["charge:1", "charge:2", "ship"]
+    await run.do("rollback")
+    assert ledger.standing() == ["ship"]
+
+
+async def test_a_keeper_that_is_reset_still_knows_what_it_has_undone(pair, ledger):
+    run = await pair.begin("Order", ["charge 1", "charge 2"])
+    await run.result()
+    await run.do("undo")
+    keeper = pair.run(f"takeback/{run.id}")
+    await reset(pair, keeper, await point_before(pair, keeper, "refund"))
+    assert await run.actions() == [("Charge 1", "done"), ("Charge 2", "reverted")]
+    assert ledger.standing() == ["charge:1"] and pair.ran().count(("a", "refund")) == 1

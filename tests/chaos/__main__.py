@@ -15,9 +15,13 @@ def main():
     parser = argparse.ArgumentParser(prog="python tests/chaos", description=__doc__)
     parser.add_argument("--faults", type=int, default=1000, metavar="N", help="how many (1000)")
     parser.add_argument("--seed", type=int, default=int.from_bytes(os.urandom(3)), metavar="S", help="(a random one)")
+    parser.add_argument("--rate", type=float, default=1, metavar="R", help="faults a second, at most (1)")
+    parser.add_argument("--plugin", action="store_true", help="only workflows with the plugin, and their faults")
     options = parser.parse_args()
     if options.faults < 1:
         parser.error("--faults must be at least 1")
+    if not options.rate > 0:
+        parser.error("--rate must be more than 0")
 
     import takeback
     from chaos.storm import Storm
@@ -27,7 +31,7 @@ def main():
     print(f"Seed {options.seed}: {options.faults} faults at {Path(takeback.__file__).parent}, in {folder}")
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    storm = Storm(folder, options.seed, options.faults)
+    storm = Storm(folder, options.seed, options.faults, options.rate, options.plugin)
     try:
         asyncio.run(storm.rage())
     except KeyboardInterrupt:

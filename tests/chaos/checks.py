@@ -6,7 +6,7 @@ from datetime import datetime
 
 from chaos.plan import FILE_DEEDS, kind_of
 
-_DEED = re.compile(r"\b(?:edit|create|delete|commit|toggle|insert|post|mail|book|charge|announce|fail)\d\b")
+_DEED = re.compile(r"\b(?:edit|create|delete|commit|toggle|insert|post|mail|book|charge|announce|pay|fail)\d\b")
 
 
 def seconds(moment):
@@ -78,6 +78,20 @@ def nothing_is_lost(actions, sight, is_closed, by_hand=()):
             yield f"{deed} is gone, and the run says that it is done"
 
 
+def nothing_is_paid_unapproved(sight, approvals):
+    """Each payment has a key of its own, and takes an approval of its own. A retry keeps both."""
+    if (payments := len({line["deed"] for line in _said(sight, "key")})) > approvals:
+        yield f"{payments} payments were begun, with {approvals} approvals"
+
+
+def each_step_is_decided_once(events, decisions):
+    """`decisions` are the approvals and rejections whose senders were told that they count."""
+    payloads = (event["payload"] for event in events)
+    asked = sum(each.get("kind") == "approval" and each["phase"] == "requested" for each in payloads)
+    if len(decisions) > asked:
+        yield f"{len(decisions)} decisions were accepted, on {asked} steps that asked"
+
+
 def the_tree_is_back(sight, original):
     for path in sorted(sight.tree.keys() | original.keys()):
         if sight.tree.get(path) != original.get(path):
@@ -92,14 +106,14 @@ def a_persons_work_is_kept(sight, theirs):
             yield f"the person's {path} was changed or deleted"
 
 
-def takeovers(events):
-    """From when a run says that its agent is held, to the request that lets go."""
-    since = None
+def takeovers(events, is_workflow):
+    """From when a run says that its agent is held, to the request that lets go, or the failure that a reset brings."""
+    since, ends = None, ["execution.resumed", "execution.cancelled", *["execution.failed"] * is_workflow]
     for event in events:
         payload = event["payload"]
         if payload.get("kind") == "hold" and payload.get("gated"):
             since = seconds(event["at"])
-        elif since and event["type"] in ("execution.resumed", "execution.cancelled"):
+        elif since and event["type"] in ends:
             yield since, seconds(event["at"])
             since = None
     if since:
@@ -115,7 +129,7 @@ def _reads_in_flight(events, moment):
 
 def no_act_in_a_takeover(events, sight, is_workflow):
     """A step whose attempt has timed out may still end, and the run says so. None may begin."""
-    for since, until in takeovers(events):
+    for since, until in takeovers(events, is_workflow):
         reads = _reads_in_flight(events, since) if is_workflow else ()
         acts = [line for line in sight.testimony if since < line["at"] < until and line["deed"] not in reads]
         if acts := [line for line in acts if line["what"] == "begin" or not is_workflow]:
@@ -133,19 +147,20 @@ def what_stays(actions):
         names = _DEED.findall(f"{action['label']} {action['summary']}")
         is_final = not action["reversible"] or "mail" in map(kind_of, names)
         only_reads = action["status"] == "done" and list(map(kind_of, names)) == ["fail"]
+        only_reads = only_reads or (action.get("empty") and action.get("approval"))  # It was never let through.
         if action["status"] != "reverted" and not (action["status"] == "stuck" and is_final) and not only_reads:
             yield f"{action['id']} ({action['label']}) stays {action['status']}: {action['problem']}"
 
 
-def each_request_acts_once(events, accepted):
-    """A request's reason is its id. `accepted` has the event that each reply named."""
+def each_request_acts_once(events, accepted, was_reset=False):
+    """A request's reason is its id. `accepted` has the event that each reply named. A reset may cut a request off."""
     asked = Counter(event["payload"].get("reason") for event in events if not event.get("correlationId"))
     for id, times in asked.items():
         if times > 1 and str(id).startswith("request-"):
             yield f"{id} took effect {times} times"
     answers = Counter(event.get("correlationId") for event in events)
     for id, event_id in accepted.items():
-        if answers[event_id] != 1:
+        if answers[event_id] > 1 or not (answers[event_id] or was_reset):
             yield f"{id} was accepted, and has {answers[event_id]} confirmations"
 
 
@@ -153,13 +168,14 @@ def spans_missing(events, spans):
     return sorted({event["id"] for event in events} - {span[0] for span in spans})
 
 
-def each_event_has_one_span(events, spans):
+def each_event_has_one_span(events, spans, was_reset=False):
+    """What a reset has abandoned had its spans too."""
     types, by_event = {event["id"]: event["type"] for event in events}, defaultdict(list)
     for event_id, name, _, span_id in sorted(spans):
         by_event[event_id].append((name, span_id))
     for event_id in spans_missing(events, spans):
         yield f"{event_id} has no span"
-    for event_id, found in by_event.items():
+    for event_id, found in () if was_reset else by_event.items():
         if [name for name, _ in found] != [types.get(event_id)]:
             yield f"{event_id} is {types.get(event_id, 'no event')}, and has the spans {found}"
     if len({span[3] for span in spans}) < len(by_event):

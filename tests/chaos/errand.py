@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 from http.client import HTTPConnection
 
@@ -14,8 +15,18 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from chaos.deeds import Job
-from chaos.plan import DECLARED_DEEDS, MOST_DEEDS, TRACKED_DEEDS, kind_of
-from takeback import Call, RecoveryPlugin, current_key, irreversible, read_only, recoverable, reversible
+from chaos.plan import TRACKED_DEEDS, kind_of
+from takeback import (
+    Call,
+    RecoveryPlugin,
+    Rejected,
+    current_key,
+    irreversible,
+    journaled,
+    read_only,
+    recoverable,
+    reversible,
+)
 
 QUEUE = "errands"
 STEP_TIMEOUT = timedelta(seconds=4)
@@ -52,6 +63,13 @@ def charge(folder: str, deed: str) -> None:
     _step(folder, deed, "orders")
 
 
+@reversible(undo=release, approve=True, label="{deed}", undo_timeout=STEP_TIMEOUT)
+@activity.defn
+def pay(folder: str, deed: str) -> None:
+    Job(folder).say("key", current_key())
+    _step(folder, deed, "orders")
+
+
 @irreversible(label="{deed}")
 @activity.defn
 def announce(folder: str, deed: str) -> None:
@@ -64,9 +82,8 @@ def fail(folder: str, deed: str) -> None:
     Job(folder).do(deed)
 
 
-def _undeclared(name):
-    """Named after its deed, because such a step's label is its name."""
-
+def _tracked(name):
+    @reversible(undo=journaled, label="{deed}")
     @activity.defn(name=name)
     def step(folder: str, deed: str) -> None:
         Job(folder).do(deed)
@@ -77,12 +94,13 @@ def _undeclared(name):
 async def _follow(folder, deeds):
     for deed in deeds:
         kind = kind_of(deed)
-        await workflow.execute_activity(
-            kind if kind in (*DECLARED_DEEDS, "fail") else deed,
-            args=[folder, deed],
-            start_to_close_timeout=STEP_TIMEOUT,
-            retry_policy=RetryPolicy(maximum_attempts=1) if kind == "fail" else None,
-        )
+        with suppress(Rejected):
+            await workflow.execute_activity(
+                kind,
+                args=[folder, deed],
+                start_to_close_timeout=STEP_TIMEOUT,
+                retry_policy=RetryPolicy(maximum_attempts=1) if kind == "fail" else None,
+            )
 
 
 @recoverable
@@ -101,14 +119,13 @@ class Saga:
         await _follow(folder, deeds)
 
 
-def work(address, policy):
+def work(address, policy, store):
     async def serve():
-        undeclared = [_undeclared(f"{kind}{place}") for kind in TRACKED_DEEDS for place in range(MOST_DEEDS)]
         await Worker(
-            await Client.connect(address, plugins=[RecoveryPlugin(policy=policy)]),
+            await Client.connect(address, plugins=[RecoveryPlugin(policy=policy, store=store)]),
             task_queue=QUEUE,
             workflows=[Errand, Saga],
-            activities=[book, charge, announce, fail, *undeclared],
+            activities=[book, charge, pay, announce, fail, *map(_tracked, TRACKED_DEEDS)],
             activity_executor=ThreadPoolExecutor(100),
             workflow_runner=SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("chaos")),
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),

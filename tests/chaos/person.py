@@ -50,7 +50,12 @@ class Person:
         self.accepted = {}
         self.machines = set()
         self.busy_with = []
+        self._reset_failures = set()
         self._requests = 0
+
+    @property
+    def resets_held(self):
+        return len(self._reset_failures)
 
     @contextmanager
     def busy(self, what):
@@ -95,6 +100,8 @@ class Person:
         async def attempt():
             self.status = await self.operator.status(self.run_id)
             self.machines.add((self.status.get("machine") or {}).get("id"))
+            if (failure := self.status["failure"]) and failure.get("cause") == "reset":
+                self._reset_failures.add(failure["message"])
             hold_to(checks.there_is_a_way_on(self.status))
             return condition(self.status) and self.status
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -78,6 +79,7 @@ lease = "{lease}s"
 """
 LEASE = 8
 PLUGIN = "plugin's worker"
+PLUGIN_WORKERS = 3
 
 
 def _cli(*arguments):
@@ -141,20 +143,28 @@ class Machine:
             return process.environ().get("TAKEBACK_HOME") == str(self.home.path)
 
 
+class PluginMachine:
+    """Where one of the plugin's workers runs. It shares no disk with the others, but for their store."""
+
+    def __init__(self, name, disk, env):
+        self.name, self.folder, self.is_lost = name, disk.path / name, False
+        self.env = env | {"HOME": str(self.folder), "TAKEBACK_HOME": str(self.folder / "home")}
+
+
 class Rig:
-    def __init__(self, folder, world):
+    def __init__(self, folder, world, plugin_only):
+        self._plugin_only = plugin_only
         self.folder, self.relay, self._world = folder, Relay(), world
         self.store, self.workspaces = Disk(folder / "homes"), Disk(folder / "workspaces")
         self.policy = folder / "policy.toml"
         self.policy.write_text(_POLICY.format(program=json.dumps(PROGRAM)) + world.post.table())
-        self.machines = []
+        self.machines, self.team, self.plugin_machines = [], [], []
         self._server = EmbeddedServer(Home(folder / "temporal"))
         self._forks = multiprocessing.get_context("forkserver")
         self._children, self._keepers, self._s3 = {}, [], None
 
     async def start(self):
         await self.relay.listen()
-        self._s3 = await asyncio.to_thread(S3, self.folder / "s3")
         env = environment_for(self.folder, download.obtain(print)) | self._world.collector.env
         env = {name: it for name, it in env.items() if not (name.startswith("AWS_") or name.lower().endswith("_proxy"))}
         env |= {**aws_environment(self.folder), "PYTHONPATH": SOURCES}
@@ -162,29 +172,48 @@ class Rig:
         os.environ.update(env)
         self._forks.set_forkserver_preload(_WARM)
 
+        on_cluster = env | {"TEMPORAL_ADDRESS": self.relay.address}
+        self.plugin_machines = [
+            PluginMachine(f"plugin-{each}", self.store, on_cluster) for each in range(PLUGIN_WORKERS)
+        ]
+        (self.store.path / "steps").mkdir()
+        if not self._plugin_only:
+            await self._add_homes(env, on_cluster)
+
+        await self._revive_server()
+        quiet = Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
+        self.client = await Client.connect(self.relay.address, runtime=quiet)
+        revivers = [self._revive_server, *(partial(self._revive, each) for each in self.machines)]
+        revivers += [partial(self._revive_plugin, each) for each in self.plugin_machines]
+        self._keepers = [asyncio.create_task(self._keep(revive)) for revive in revivers]
+
+    async def _add_homes(self, env, on_cluster):
+        self._s3 = await asyncio.to_thread(S3, self.folder / "s3")
         self.alone = Machine("alone", self.folder, self.store, env)
         # It takes the relay for its embedded server, so that its connection can be cut too.
         port = int(self.relay.address.rpartition(":")[2])
         EmbeddedServer(self.alone.home).daemon.note(process=own_id(), ready=True, port=port, protection="namespace")
         EmbeddedServer(self.alone.home).database.touch()
         shared = _TEAM_SETTINGS.format(bucket=BUCKET, endpoint=self._s3.endpoint, lease=LEASE)
-        env |= {"TEMPORAL_ADDRESS": self.relay.address}
-        self.team = [Machine(name, self.folder, self.store, env, shared) for name in ("east", "west")]
+        self.team = [Machine(name, self.folder, self.store, on_cluster, shared) for name in ("east", "west")]
         self.machines = [self.alone, *self.team]
-
-        await self._revive_server()
-        quiet = Runtime(telemetry=TelemetryConfig(logging=None), worker_heartbeat_interval=None)
-        self.client = await Client.connect(self.relay.address, runtime=quiet)
-        revivers = [self._revive_server, self._revive_plugin, *(partial(self._revive, each) for each in self.machines)]
-        self._keepers = [asyncio.create_task(self._keep(revive)) for revive in revivers]
 
     @property
     def server(self):
         return self._server.daemon.facts["process"] if self._server.is_ready else None
 
-    @property
-    def plugin(self):
-        return self._child(PLUGIN)
+    def worker_of(self, plugin_machine):
+        return self._child(plugin_machine.name)
+
+    async def replace(self, plugin_machine):
+        """Kill its worker, and take away its disk before the next one starts."""
+        plugin_machine.is_lost = True
+        try:
+            while send(self.worker_of(plugin_machine), signal.SIGKILL):
+                await asyncio.sleep(0.02)
+            shutil.rmtree(plugin_machine.folder, ignore_errors=True)
+        finally:
+            plugin_machine.is_lost = False
 
     def _child(self, name):
         return (
@@ -226,10 +255,13 @@ class Rig:
             self._children[machine.name] = self._fork(_cli, ["worker"], machine.env, None, (log, log))
             await asyncio.sleep(0.5)
 
-    async def _revive_plugin(self):
-        if not self.plugin and self.server:
-            log, arguments = self.folder / "worker-plugin.log", (self.relay.address, self.policy)
-            self._children[PLUGIN] = self._fork(_errands, arguments, self.alone.env, None, (log, log))
+    async def _revive_plugin(self, machine):
+        if not (machine.is_lost or self.worker_of(machine)) and self.server:
+            machine.folder.mkdir(exist_ok=True)
+            log, arguments = self.folder / f"worker-{machine.name}.log", (self.policy, self.store.path / "steps")
+            self._children[machine.name] = self._fork(
+                _errands, (self.relay.address, *arguments), machine.env, machine.folder, (log, log)
+            )
             await asyncio.sleep(0.5)
 
     def close(self):

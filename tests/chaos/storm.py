@@ -20,10 +20,15 @@ _COLLECT_EVERY = 10
 
 
 class Storm:
-    def __init__(self, folder, seed, faults):
-        self.folder, self.seed, self._faults = folder, seed, plan.faults(seed, faults)
+    def __init__(self, folder, seed, faults, rate, plugin_only):
+        self.folder, self.seed, self._plugin_only = folder, seed, plugin_only
+        self._faults, self._at_once = (
+            plan.faults(seed, faults, rate, plugin_only),
+            round(_FAULTS_AT_ONCE * max(rate, 1)),
+        )
         self.by_kind, self.by_flight, self.runs, self.broken = Counter(), Counter(), Counter(), []
         self.judged, self.collections, self.moved, self.weather = 0, 0, 0, Weather()
+        self.resets_held = 0
         self._stories, self._numbers, self._is_over = [], count(), False
 
     def note(self, text):
@@ -32,7 +37,7 @@ class Storm:
 
     async def rage(self):
         with World() as world:
-            rig = Rig(self.folder, world)
+            rig = Rig(self.folder, world, self._plugin_only)
             self.is_mounted = rig.store.is_mounted
             try:
                 await rig.start()
@@ -51,7 +56,7 @@ class Storm:
 
     async def _collect_garbage(self, rig):
         """Each closed run is garbage at once, so that packs are rewritten under the open ones."""
-        for machine in cycle([rig.alone, rig.team[0], rig.alone, rig.team[1]]):
+        for machine in cycle(each for member in rig.team for each in (rig.alone, member)):
             for _ in range(_COLLECT_EVERY):
                 await asyncio.sleep(1)
                 if self._is_over:
@@ -65,7 +70,7 @@ class Storm:
 
     async def _run_stories(self, rig, world):
         while not self._is_over:
-            story = Story(plan.script(self.seed, next(self._numbers)), rig, world, self.weather)
+            story = Story(plan.script(self.seed, next(self._numbers), self._plugin_only), rig, world, self.weather)
             self.note(story.script)
             self._stories.append(story)
             try:
@@ -84,9 +89,10 @@ class Storm:
             self.runs[story.script.way] += 1
             self.judged += story.judged
             self.moved += len(story.person.machines) > 1
+            self.resets_held += story.person.resets_held
 
     async def _inject(self, striker):
-        room = asyncio.Semaphore(_FAULTS_AT_ONCE)
+        room = asyncio.Semaphore(self._at_once)
         async with asyncio.TaskGroup() as group:
             for fault in self._faults:
                 await asyncio.sleep(fault.gap)
@@ -126,5 +132,6 @@ class Storm:
             *table("How many of them met each thing in flight:", self.by_flight),
             *table(f"{self.runs.total()} runs, set beside the world {self.judged} times at rest:", self.runs),
             f"{self.moved} runs moved to another machine. `takeback gc` ran {self.collections} times beside them.",
+            f"{self.resets_held} times a reset was seen to hold its run.",
             f"The faults were held back {self.weather.breaks} times, for a run that waited.",
         ]

@@ -40,10 +40,15 @@ class Story:
         self.person = Person(rig.client, weather, self.note)
         self.turn = asyncio.Lock()
         """Held while the person edits or judges, so that no request of a fault's is under way meanwhile."""
-        self.is_ending = False
+        self.is_ending = self.is_closing = False
+        self.resets = 0
+        self.approvals = 0
+        """How many have been sent, and not refused."""
+        self.decisions = []
+        """The approvals and rejections that were accepted."""
         self.permits, self.by_hand, self.theirs = Counter(), set(), {}
         self.judged = 0
-        self._first_machine = rig.team[0]
+        self._first_machine = None
         self.folder.mkdir(parents=True)
         workspace = rig.workspaces.path / script.id / "project"
         database = (workspace if script.database_inside and not self.is_workflow else workspace.parent) / DATABASE
@@ -59,10 +64,12 @@ class Story:
     @property
     def machine(self):
         """The one that has the run now."""
+        if self.is_workflow:
+            return None
         if self.script.place == "alone":
             return self.rig.alone
         id = ((self.person.status or {}).get("machine") or {}).get("id")
-        return next((each for each in self.rig.team if each.home.id == id), self._first_machine)
+        return next((each for each in self.rig.team if each.home.id == id), self._first_machine or self.rig.team[0])
 
     @property
     def in_flight(self):
@@ -76,18 +83,26 @@ class Story:
             return "retry" if status["state"] == "retrying" else "work"
         return status["pending"]
 
-    def catch_up(self):
-        """Gives the turn back once the signals so far have been dealt with. Requests are taken in order."""
+    def catch_up(self, *requests):
+        """Gives the turn back once these, and the signals so far, have been dealt with. They are taken in order."""
 
         async def wait():
             try:
                 with suppress(Broken, TakebackError):  # The story itself meets the same.
+                    await asyncio.gather(*requests)
                     await self.person.ask("checkpoint", waits=False, ifVersion=-1)
                     await self.person.until("the signals' end", lambda status: not status["pending"])
             finally:
                 self.turn.release()
 
         self._catching_up = asyncio.create_task(wait())
+
+    async def decide(self, command, action):
+        self.approvals += command == "approve"
+        if await self.person.ask(command, waits=False, **({"action": action} if action else {})):
+            self.decisions.append(command)
+        else:
+            self.approvals -= command == "approve"
 
     async def play(self):
         await self.person.patiently("a workspace", self._furnish)
@@ -152,12 +167,21 @@ class Story:
                 await self._edit_by_any_means(self.job.left()[0])
             return
         for _ in range(_MOST_RESTARTS):
-            status = await self.person.until("the agent's end", lambda status: has_come() or _is_at_rest(status))
+            await self._approve_until(lambda status: has_come() or _is_at_rest(status))
             if has_come():
                 return
             status = await self._judge()
             if status["agent"]["status"] == "finished" or not await self._go_on(status):
                 return
+
+    async def _approve_until(self, condition):
+        """A step that asks is approved, unless others decide on it first."""
+        while True:
+            status = await self.person.until("the agent's end", lambda status: condition(status) or status["approvals"])
+            if condition(status):
+                return
+            await asyncio.sleep(self.script.pause)
+            await self.decide("approve", status["approvals"][0]["id"])
 
     async def _edit_by_any_means(self, deed):
         async with self.turn:
@@ -259,10 +283,13 @@ class Story:
 
     def _steps_in_flight(self):
         """Before forcing, a person makes sure that a step that was cut off has ended."""
+        return self.is_workflow and any(map(identify, self.workers_in_steps()))
+
+    def workers_in_steps(self):
         open_steps = Counter()
         for line in self.job.testimony():
             open_steps[line["pid"]] += {"begin": 1, "done": -1, "failed": -1}.get(line["what"], 0)
-        return self.is_workflow and any(steps and identify(pid) for pid, steps in open_steps.items())
+        return [pid for pid, steps in open_steps.items() if steps]
 
     async def _actions(self, status):
         if status["actionCount"] <= len(status["actions"]):
@@ -287,6 +314,7 @@ class Story:
         hold_to(
             checks.nothing_is_repeated(sight, self.permits),
             checks.nothing_starts_twice(sight, later["agent"]["launch"] if repeats else 1 + self.permits.total()),
+            checks.nothing_is_paid_unapproved(sight, self.approvals),
             checks.a_persons_work_is_kept(sight, self.theirs),
         )
         is_still = status["closed"] or _is_at_rest(status) or self.script.way == "attached"
@@ -310,16 +338,19 @@ class Story:
         async def spans_have_come():
             return not checks.spans_missing(events, self.world.spans_of(person.run_id))
 
-        self.is_ending = True
+        self.is_ending = self.is_closing = True
+        async with self.turn:
+            pass
         await self._judge(await person.patiently("the close", close))
         events, sight = await person.events(), await asyncio.to_thread(self.world.look, self.job)
         hold_to(
             checks.no_act_in_a_takeover(events, sight, self.is_workflow),
-            checks.each_request_acts_once(events, person.accepted),
+            checks.each_request_acts_once(events, person.accepted, was_reset=self.resets > 0),
+            checks.each_step_is_decided_once(events, self.decisions),
         )
         with suppress(Broken):  # The check below names them.
             await person.patiently("the spans", spans_have_come)
-        hold_to(checks.each_event_has_one_span(events, self.world.spans_of(person.run_id)))
+        hold_to(checks.each_event_has_one_span(events, self.world.spans_of(person.run_id), self.resets > 0))
         for history in await person.patiently("the histories", self._histories):
             if failure := await replaying.failure_of(history, errand.Errand, errand.Saga):
                 (self.folder / "unreplayable.json").write_text(history.to_json())
@@ -355,11 +386,11 @@ class Story:
         }
         with suppress(TakebackError, RPCError):
             if self.person.run_id:
-                history = await self.rig.client.get_workflow_handle(self.person.run_id).fetch_history()
-                (self.folder / "history.json").write_text(history.to_json())
+                for number, each in enumerate(await self._histories() or ()):
+                    (self.folder / f"history-{number}.json").write_text(each.to_json())
                 evidence["events"] = await self.person.operator.events(self.person.run_id)
         (self.folder / "evidence.json").write_text(json.dumps(evidence, indent=1))
-        for run in self.machine.runs():
+        for run in self.machine.runs() if self.machine else ():
             with suppress(TakebackError, OSError):
                 if run.spec.run_id == self.person.run_id:
                     shutil.copytree(run.folder, self.folder / "store")

@@ -39,6 +39,8 @@ def test_the_plan_follows_from_the_seed():
     assert plan.faults(7, 200) == plan.faults(7, 200) != plan.faults(8, 200)
     assert plan.script(7, 3) == plan.script(7, 3) != plan.script(8, 3)
     assert {fault.kind for fault in plan.faults(7, len(plan.FAULTS))} == plan.FAULTS.keys()
+    assert [sum(shares) for shares in zip(*plan.FAULTS.values(), strict=True)] == [100, 100]
+    assert {plan.script(7, number, plugin_only=True).way for number in range(20)} == {"workflow"}
 
 
 def moment(second):
@@ -185,6 +187,16 @@ def test_a_request_that_acts_twice_or_is_never_confirmed():
     assert not fails(checks.each_request_acts_once(sound, {"request-1": "1"}))
     assert fails(checks.each_request_acts_once(sound[:1], {"request-1": "1"}))
     assert fails(checks.each_request_acts_once([*sound, event("3", reason="request-1")], {"request-1": "1"}))
+
+
+def test_a_payment_with_no_approval_of_its_own_and_two_winners_of_one_race():
+    retried, two = ([said(1, "key", "first"), said(2, "key", key)] for key in ("first", "second"))
+    assert not fails(checks.nothing_is_paid_unapproved(Sight(testimony=retried), 1))
+    assert fails(checks.nothing_is_paid_unapproved(Sight(testimony=retried), 0))
+    assert fails(checks.nothing_is_paid_unapproved(Sight(testimony=two), 1))
+    events = [event("1", kind="approval", phase="requested"), event("2", kind="approval", phase="confirmed")]
+    assert not fails(checks.each_step_is_decided_once(events, ["approve"]))
+    assert fails(checks.each_step_is_decided_once(events, ["approve", "reject"]))
 
 
 @pytest.mark.parametrize(

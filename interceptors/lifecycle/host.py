@@ -81,7 +81,7 @@ class LiveHost(GatedHost[Step]):
     @property
     def must_stay_held(self) -> bool:
         """Whether a person's revert has left a step of which the code can take neither that it stands nor is gone."""
-        return self.owed.hold_code or any(record.undeclared for record in self._partly_undone())
+        return self.owed.hold_code or (self.step_log.rules.revision > 1 and bool(self._partly_undone()))
 
     def settle_owed(self, settled: Settled) -> None:
         self.needs_reconcile = self.needs_reconcile or bool(self.undone)

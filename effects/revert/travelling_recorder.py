@@ -92,7 +92,10 @@ class TravellingRecorder(StepRecorder):
 
     def take_repeat(self, is_same: Callable[[StoredEffect], bool]) -> StoredEffect | None:
         if not self.knows_earlier_attempts:
-            reason = "The run did not say whether an earlier attempt has done this already, so nothing was done."
+            reason = (
+                "Nothing was done, since an earlier attempt may have done it already. Either the run did not answer, "
+                "or takeback's effects were first imported while the step ran: import them at the top of the module."
+            )
             raise TakebackError("unreachable", reason)
         return super().take_repeat(is_same)
 

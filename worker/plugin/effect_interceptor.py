@@ -40,6 +40,7 @@ class EffectsInterceptor(ActivityInboundInterceptor):
         self._recorder: StepRecorder | None = None
         self._lock = threading.Lock()
         self._is_watched = False
+        self._loop_thread = threading.current_thread()
         self._earlier: dict[str, str] | None = {}
         """The entries of earlier attempts in the history, or None if they are not known."""
 
@@ -98,6 +99,11 @@ class EffectsInterceptor(ActivityInboundInterceptor):
         keeping, step = self._keeping, self._step.step
         if self._stays_in_home:
             return StepRecorder(Home.locate(), step["key"], keeping.tables, self._report_from_home)
+            entries = {IN_HOME: ""} if "run" in step else {}
+            return StepRecorder(Home.locate(), step["key"], keeping.tables, lambda told: self._report(told, entries))
+        if self._earlier is None and threading.current_thread() is not self._loop_thread:
+            with suppress(TakebackError):
+                self._earlier = call_from_any_thread(keeping.ask_run(self._info, {"key": step["key"]}))
         place = StepPlace(step["run"], step["key"], self._earlier or {}, keeping.store, keeping.is_encoded)
         place.owner = self._owner() if keeping.store else None
         recorder = TravellingRecorder.for_attempt(place, keeping.tables, self._report)

@@ -145,3 +145,14 @@ async def test_a_rollback_waits_for_a_delivery_and_then_knows_that_the_mail_has_
     assert (await pair.operator.outcome(run.id, reply["eventId"]))["payload"]["failed"] == ["a1"]
     status = await run.status()
     assert "It was sent at" in status["actions"][0]["problem"] and post.subjects == ["Posted"]
+
+
+@pytest.mark.long
+async def test_a_charge_is_refunded_though_its_worker_died_and_its_workflow_was_then_terminated(workers, shop):
+    pair = await workers()
+    run = await pair.begin("TrackedOrder", ["charge die-on-a"])
+    await eventually(lambda: not pair.a.pid)
+    await run.handle.terminate()
+    await pair.move_to(pair.b)
+    await run.do("rollback", force=True)
+    assert shop.refunds == [{"charge": "ch_1"}]

@@ -58,4 +58,4 @@ class KeptAnswers:
         if own is None or own.status != WorkflowExecutionStatus.RUNNING:
             for id in {names.keeper_id(run_id), last_to_answer} - {run_id}:
                 found[id] = await self._describe(id)
-        return {id: each and (each.run_id, each.status, each.history_length) for id, each in found.items()}
+        return {id: (each.run_id, each.status, each.history_length) if each else None for id, each in found.items()}

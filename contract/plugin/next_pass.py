@@ -35,7 +35,9 @@ def preview(state: RunState, step_log: StepLog, request: Request | None = None, 
 
     def step(record: StepRecord, after: HandlerMessage | None) -> Json:
         action = state.journal.find(record.id)
-        named = {"id": record.id, "label": action.label if action else record.tool}
+        named: Json = {"id": record.id, "label": action.label if action else record.tool}
+        if action and action.approval:
+            named["needsApproval"] = True
         return {**named, "afterDropped": after.id} if after else named
 
     return {

@@ -46,7 +46,7 @@ def _section(title: str, listed: Json, key: str, words: Callable[[Json], str]) -
 
 def _step_in_words(step: Json) -> str:
     after = f" (if the code gets there without {step['afterDropped']})" if "afterDropped" in step else ""
-    return f"{step['id']}  {step['label']}{after}"
+    return f"{step['id']}  {step['label']}{' (after a new approval)' * step.get('needsApproval', False)}{after}"
 
 
 def _wait_in_words(timer: Json) -> str:

@@ -4,10 +4,14 @@ import asyncio
 
 import pytest
 from temporalio import activity
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.client import WorkflowUpdateFailedError
 
-from support.harness.plugin_worker import chain, eventually, replay
-from support.workflows.approvals import WORKFLOWS, Office
+from support.harness.plugin_worker import chain, eventually, replay, sandbox
+from support.harness.two_workers import two_workers  # noqa: F401
+from support.workflows.approvals import WORKFLOWS, Errands, Office
 from takeback import RecoveryPlugin, TakebackError, irreversible
+from takeback.testing import check_recovery
 
 
 @pytest.fixture
@@ -96,6 +100,7 @@ async def test_a_second_pass_asks_again_for_what_runs_again_and_keeps_what_was_d
     assert (await run.do("rollback"))["failed"] == []
     await asks(run)
     assert (await run.refusal("approve", action="a4")).reason == "a4 no longer waits for approval."
+    assert (await run.status())["runsAgain"]["steps"] == [{"id": "a3", "label": "Rent flat", "needsApproval": True}]
     await run.do("resume")
     await asks(run, "a5")
     assert (await run.refusal("approve", action="a3")).reason == "ada has already approved a3. Waiting now: a5."
@@ -147,6 +152,51 @@ async def test_nothing_waits_once_the_code_does_not(office, end):
     assert (status["approvals"], status["actions"][-1]["approval"]["status"]) == ([], "withdrawn")
     assert (await run.refusal("approve")).code in ("not_waiting", "closed", "in_progress")
     assert "wire x" not in office.world.log
+
+
+async def test_an_update_waits_with_its_step_and_gets_the_rejection_also_where_failures_are_raised(office):
+    run = await office.start("RaisingErrands", "wait never")
+    turn = asyncio.create_task(run.handle.execute_update("turn", ["wire x", "wire y"]))
+    for id, command in (("a1", "approve"), ("a2", "reject")):
+        await asks(run, id)
+        await run.do(command)
+    with pytest.raises(WorkflowUpdateFailedError) as failed:
+        await turn
+    assert (failed.value.cause.type, office.world.log) == ("takeback.Rejected", ["wire x"])
+
+
+async def test_the_wait_outlasts_its_worker_and_a_reset_does_not_use_an_approval_again(two_workers):  # noqa: F811
+    pair = await two_workers("support.workflows.approvals", start="a")
+    run = await pair.begin("Errands", ["wire x", "wire y"])
+    await asks(run, "a1")
+    await pair.move_to(pair.b)
+    assert (await asks(run, "a1"))["approvals"][0]["arguments"] == {"text": "x"}
+    await run.handle.signal("recovery.approve")
+    await asks(run, "a2")
+    events = (await run.handle.fetch_history()).events
+    signal = next(each for each in events if each.HasField("workflow_execution_signaled_event_attributes"))
+    before = [each for each in events[: signal.event_id] if each.HasField("workflow_task_completed_event_attributes")]
+    await pair.client.workflow_service.reset_workflow_execution(
+        ResetWorkflowExecutionRequest(
+            namespace=pair.client.namespace,
+            workflow_execution={"workflow_id": run.id},
+            workflow_task_finish_event_id=before[-1].event_id,
+            request_id=run.id,
+        )
+    )
+    assert (await run.held())["approvals"] == []
+    await run.send("retry")
+    assert (await asks(run, "a3"))["approvals"][0]["arguments"] == {"text": "y"}
+    assert [ran for ran in pair.ran(run.id) if ran[1] == "wire"] == [("b", "wire")]
+    await run.do("approve")
+    assert await run.result() == ["wired x", "wired y"]
+
+
+async def test_a_check_of_compensations_approves_what_waits(client):
+    world = Office()
+    options = {"snapshot": lambda: world.booked, "activities": world.activities, "workflow_runner": sandbox()}
+    report = await check_recovery(client, Errands, ["rent flat"], **options)
+    assert report.failed == [("Rent flat", "before"), ("Rent flat", "after")]
 
 
 async def test_a_run_that_began_before_the_declaration_asks_all_the_same(unstarted_worker):

@@ -7,7 +7,7 @@ from datetime import timedelta
 from temporalio import activity, workflow
 
 import takeback
-from support.workflows.trips import Planned, World
+from support.workflows.trips import Booking, Planned, World
 from takeback import Call, irreversible, recoverable, reversible
 
 MINUTE = timedelta(minutes=1)
@@ -34,6 +34,7 @@ class Office(World):
     @activity.defn
     async def rent(self, hotel: str) -> str:
         await self._enter(f"rent {hotel}")
+        self.rooms[takeback.current_key()] = Booking(hotel, 0)
         return f"rented {hotel}"
 
     @irreversible(approve=is_large)
@@ -110,4 +111,13 @@ class PlainErrands(Asking):
         return await self.follow(plan)
 
 
-WORKFLOWS = [Errands, HastyErrands, PlainErrands, Post]
+@recoverable(on_failure="raise")
+@workflow.defn
+class RaisingErrands(Asking):
+    @workflow.run
+    async def run(self, plan: list) -> list:
+        return await self.follow(plan)
+
+
+WORKFLOWS = [Errands, HastyErrands, RaisingErrands, PlainErrands, Post]
+ACTIVITIES = Office().activities

@@ -62,7 +62,7 @@ def tell_parent_of_last_failure() -> None:
         asyncio.create_task(tell({**step, "attempt": info.attempt - 1, **_described(error)}))  # noqa: RUF006
 
 
-def _may_signal(info: activity.Info) -> bool:
+def may_signal(info: activity.Info) -> bool:
     """Whether to signal now.
 
     Temporal runs a workflow's last task again, with its local activities, if a signal has come during it. So a local
@@ -97,7 +97,7 @@ class FailingAttempts(ActivityInboundInterceptor):
             is_last = info.attempt == retries.attempts_of(info.retry_policy) or retries.is_final(
                 error, info.retry_policy
             )
-            if is_reported(info.attempt, heartbeats) and not is_last and _may_signal(info):
+            if is_reported(info.attempt, heartbeats) and not is_last and may_signal(info):
                 await self._report(step, info.attempt, error)
             raise
 

@@ -1,10 +1,12 @@
 """A step keeps its own retry policy. A person hears of one that goes on failing, and can stop it."""
 
 import asyncio
-from datetime import timedelta
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from temporalio.common import RetryPolicy
+from temporalio.testing import ActivityEnvironment
 
 from support.harness.plugin_worker import eventually, replay
 from support.harness.two_workers import two_workers  # noqa: F401
@@ -12,7 +14,7 @@ from support.workflows import own_policies
 from takeback import RecoveryPlugin
 from takeback.contract.plugin.declared_steps import READ_ONLY, REVISION, UNDECLARED, DeclaredStep, RecoverableOptions
 from takeback.contract.views.alert import alert_of
-from takeback.interceptors.failing_attempts import is_reported
+from takeback.interceptors.failing_attempts import is_reported, may_signal
 from takeback.interceptors.frameworks import PLAIN
 from takeback.interceptors.frameworks.pydantic_ai import PydanticAITools
 from takeback.interceptors.steps import retries
@@ -56,6 +58,16 @@ def test_a_policy_that_is_kept_does_not_retry_what_the_code_is_to_get_at_once():
 def test_a_step_that_fails_for_ever_signals_ever_more_rarely():
     assert [attempt for attempt in range(100) if is_reported(attempt, False)] == [5, 10, 20, 40, 80]
     assert [attempt for attempt in range(10) if is_reported(attempt, True)] == [1, 5]
+
+
+@pytest.mark.parametrize(
+    ("policy", "seconds", "signals"),
+    [(RetryPolicy(), 15, True), (own_policies.FOREVER, 1, False), (own_policies.FOREVER, 61, True)],
+)
+def test_a_local_activity_signals_only_before_a_long_pause_or_after_a_long_time(policy, seconds, signals):
+    began = datetime.now(UTC) - timedelta(seconds=seconds)
+    info = replace(ActivityEnvironment().info, is_local=True, attempt=5, retry_policy=policy, scheduled_time=began)
+    assert may_signal(info) == signals
 
 
 def attempts(service):
@@ -152,3 +164,65 @@ async def test_a_takeover_lets_a_first_attempt_end_and_does_not_let_it_be_retrie
     statuses = await asyncio.gather(*(run.when(lambda status: status["state"] == "taken-over") for run in runs))
     assert [(status["retriesStopped"], status["failure"]) for status in statuses] == [(["a1"], None)] * 2
     assert all([await is_retried_no_more(run) for run in runs])
+
+
+async def test_observing_reports_no_limit_for_a_policy_that_would_be_kept(unstarted_worker):
+    async with unstarted_worker.worker(RecoveryPlugin("observe")):
+        kept = await unstarted_worker.start("Trip", "persistent stray x")
+        bounded = await unstarted_worker.start("Trip", "stray x")
+        await kept.result(), await bounded.result()
+        assert [(await run.status())["observed"]["wouldBound"] for run in (kept, bounded)] == [[], ["stray: 1"]]
+
+
+@pytest.mark.parametrize(("decision", "result"), [({}, "x"), ({"result": "by hand"}, "by hand")])
+async def test_stopped_retries_and_a_persons_result_outlast_a_start_from_the_top(plugin_worker, decision, result):
+    world = plugin_worker.world
+    world.fail("stray x")
+    run = await plugin_worker.start("Trip", "book a", "persistent stray x")
+    await plugin_worker.called("stray x")
+    await run.do("rollback")
+    made = world.log.count("stray x")
+    assert (world.booked, await is_retried_no_more(run)) == ([], True)
+    world.fail("stray x", 0)
+    await run.hand_back(**decision)
+    assert (await run.result(), world.log.count("stray x")) == (["a#2", result], made + (not decision))
+
+
+async def test_a_saga_that_fails_stops_the_retries_of_its_other_steps_and_then_compensates(plugin_worker):
+    world = plugin_worker.world
+    world.fail("stray x"), world.fail("mail y")
+    gate = world.block("mail y")
+    run = await plugin_worker.start("Saga", "book a", ["persistent stray x", "mail y"])
+    await plugin_worker.called("stray x")
+    gate.set()
+    await run.failure()
+    assert (world.booked, world.log[-1]) == ([], "release a")
+
+
+@pytest.mark.long
+async def test_attempts_that_time_out_are_reported_and_failures_that_are_expected_are_not(worker):
+    hanging, polling = await worker.begin("Polls", "hangs"), await worker.begin("Polls", "is not ready")
+    assert await polling.result() == 7
+    await eventually(lambda: worker.told)
+    assert [status["runId"] for status in worker.told] == [hanging.id]
+    assert "timeout" in worker.told[0]["failing"][0]["message"]
+    await hanging.handle.terminate()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["SyncsLocally", "SyncsByARun"])
+async def test_a_takeover_also_stops_the_retries_of_a_local_activity_and_within_a_child(
+    unstarted_worker, tmp_path, name
+):
+    options = {"activities": own_policies.ACTIVITIES, "max_cached_workflows": 10}
+    async with unstarted_worker.worker(True, own_policies.WORKFLOWS, **options):
+        run = await unstarted_worker.begin(name, str(tmp_path))
+        await eventually(lambda: attempts(tmp_path))
+        await run.handle.signal("recovery.takeover")
+        await run.when(lambda status: status["state"] == "taken-over")
+        retried = run if name == "SyncsLocally" else unstarted_worker.run(f"{run.id}-kid")
+        assert (await retried.status())["retriesStopped"] == ["a1"]
+        made = attempts(tmp_path)
+        (tmp_path / "up").touch()
+        await run.do("hand_back")
+        assert (await run.result(), attempts(tmp_path)) == ("synced", made + 1)

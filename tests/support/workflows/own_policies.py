@@ -9,7 +9,7 @@ from pathlib import Path
 
 from temporalio import activity, workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.exceptions import ActivityError, ApplicationError, ApplicationErrorCategory
 
 from takeback import recoverable
 
@@ -71,5 +71,39 @@ class SyncsByAChild:
         return await workflow.execute_child_workflow(SyncsOnce.run, service, retry_policy=FOREVER)
 
 
-WORKFLOWS = [Syncs, SyncsPlainly, SyncsOnce, SyncsByAChild]
-ACTIVITIES = [sync]
+@activity.defn
+async def poll(how: str) -> int:
+    if how == "hangs":
+        await asyncio.sleep(1)
+    elif activity.info().attempt <= 6:
+        raise ApplicationError("not yet", category=ApplicationErrorCategory.BENIGN)
+    return activity.info().attempt
+
+
+@recoverable
+@workflow.defn
+class Polls:
+    @workflow.run
+    async def run(self, how: str) -> int:
+        timeout = timedelta(milliseconds=300) if how == "hangs" else LONG
+        return await workflow.execute_activity(poll, how, start_to_close_timeout=timeout, retry_policy=FOREVER)
+
+
+@recoverable
+@workflow.defn
+class SyncsLocally:
+    @workflow.run
+    async def run(self, service: str) -> str:
+        return await workflow.execute_local_activity(sync, service, start_to_close_timeout=LONG, retry_policy=FOREVER)
+
+
+@recoverable
+@workflow.defn
+class SyncsByARun:
+    @workflow.run
+    async def run(self, service: str) -> str:
+        return await workflow.execute_child_workflow(Syncs.run, service, id=f"{workflow.info().workflow_id}-kid")
+
+
+WORKFLOWS = [Syncs, SyncsPlainly, SyncsOnce, SyncsByAChild, Polls, SyncsLocally, SyncsByARun]
+ACTIVITIES = [sync, poll]

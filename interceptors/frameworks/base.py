@@ -25,6 +25,11 @@ def field_of(value: Any, name: str, default: Any = None) -> Any:
     return value.get(name, default) if isinstance(value, Mapping) else getattr(value, name, default)
 
 
+def is_from(value: object, module: str, name: str) -> bool:
+    """Whether a value is of a framework's class, which is not imported to find that out."""
+    return any(kind.__name__ == name and kind.__module__.startswith(f"{module}.") for kind in type(value).__mro__)
+
+
 class Framework:
     """Reads one framework's activities and results.
 
@@ -92,6 +97,10 @@ class Framework:
         This and the methods below are called as a worker starts.
         """
         return {}
+
+    def tools_in(self, value: object) -> Iterable[tuple[str, object]]:
+        """List the names and the functions of the tools in one of a module's variables, such as an agent."""
+        return ()
 
     def unseen_in(self, plugin: object) -> Iterable[str]:
         """List what a Temporal plugin runs in workflow code, where the journal cannot see it."""

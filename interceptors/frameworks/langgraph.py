@@ -11,7 +11,7 @@ from typing import Any
 
 from takeback.contract.plugin.declarations import step_of
 from takeback.interceptors.frameworks import langgraph_internals
-from takeback.interceptors.frameworks.base import Framework, StepCall, field_of
+from takeback.interceptors.frameworks.base import Framework, StepCall, field_of, is_from
 from takeback.workflows.sdk import internals
 
 # A node between the model and its tools gets the same state as they do, so only the customary name tells them apart.
@@ -131,6 +131,10 @@ class LangGraphTools(Framework):
 
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
         return True
+
+    def tools_in(self, value: Any) -> Iterable[tuple[str, object]]:
+        if is_from(value, "langchain_core", "BaseTool"):
+            yield from ((value.name, field_of(value, each)) for each in ("func", "coroutine"))
 
 
 def _is_node(args: Sequence[Any]) -> bool:

@@ -1,11 +1,11 @@
 """The adapter for Pydantic AI, through its TemporalDurability. One activity carries every tool of a toolset."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from copy import copy
 from typing import Any
 
-from takeback.interceptors.frameworks.base import Framework, StepCall, field_of
+from takeback.interceptors.frameworks.base import Framework, StepCall, field_of, is_from
 
 _TOOL_CALLS = ("__call_tool", "__call_tool__child_workflow")
 _MODEL_CALLS = ("__model_request", "__model_request_stream")
@@ -46,6 +46,18 @@ class PydanticAITools(Framework):
 
     def answers_a_model(self, activity: str, tools_offered: Collection[str]) -> bool:
         return True
+
+    def tools_in(self, value: Any) -> Iterable[tuple[str, object]]:
+        inner: list[Any] = []
+        if is_from(value, "pydantic_ai", "Tool"):
+            yield value.name, value.function
+        elif is_from(value, "pydantic_ai", "FunctionToolset"):
+            inner += value.tools.values()
+        elif is_from(value, "pydantic_ai", "AbstractAgent"):
+            for toolset in value.toolsets:
+                toolset.apply(inner.append)
+        for each in inner:
+            yield from self.tools_in(each)
 
     def carries_tools(self, plugin: object) -> bool:
         return any(kind.__module__ == "pydantic_ai.durable_exec.temporal" for kind in type(plugin).__mro__)

@@ -104,7 +104,7 @@ def _name_of(event: RunEvent, kind: str) -> str:
     if event.type != names.PROGRESS:
         return f"run {kind}"
     is_request = event.payload.get("phase") == "requested"
-    return " ".join(filter(None, (kind, event.payload.get("tool") or event.tool, is_request and "requested")))
+    return " ".join(filter(None, (kind, event.payload.get("tool") or event.tool, "requested" * is_request)))
 
 
 def _exported(event: RunEvent, with_arguments: bool, secrets: Sequence[str]) -> Json:

@@ -239,6 +239,14 @@ async def test_a_tool_waits_for_approval_and_the_model_is_told_of_a_rejection(fr
     assert sorted(world.happened) == ["send ham", "send note"]
 
 
+@pytest.mark.parametrize("framework", [with_pydantic, with_langgraph], ids=["pydantic", "langgraph"])
+async def test_a_tool_under_another_name_than_its_functions_keeps_its_declaration(framework, start, world):
+    world.script = [["wire cash"]]
+    async with start(framework.worker_options()) as run:
+        assert await decide(run, "approve", "wire") == {"item": "cash"}
+        assert (await run.result(), (await run.status())["undeclared"]) == ("wire-cash", [])
+
+
 async def test_a_langgraph_node_that_is_not_split_still_needs_the_approval_of_its_tools(start, world):
     world.script = [["buy boat", "send bill"]]
     graph = with_langgraph.agent_graph(with_langgraph.tools_from_state, sends=False)

@@ -83,7 +83,8 @@ class Registration:
             elif name := activity_name(target):
                 found.setdefault(f"activity:{name}", []).append(target)
             elif runs_tools:
-                found.setdefault(f"function:{target.__name__}", []).append(target)
+                for name in _names_as_tool(target):
+                    found.setdefault(f"function:{name}", []).append(target)
         for key, targets in found.items():
             # Of two functions with one name, nothing tells which a call means. Undeclared is the safe reading.
             # A script that imports itself has each function twice, so the functions in declarations go by name.
@@ -136,6 +137,14 @@ class Registration:
             self.approve[key] = declared.approve
         if tool.undo and own:
             self.compensations[tool.undo.activity] = _bound(blame, declared.undo, function)
+
+
+def _names_as_tool(function: Function) -> list[str]:
+    """A function's own name, and those under which the tools and agents of its module offer it to a model."""
+    values = list(getattr(function, "__globals__", {}).values())
+    values += [item for value in values if type(value) in (list, tuple) for item in value]
+    tools = (tool for value in values for framework in FRAMEWORKS for tool in framework.tools_in(value))
+    return sorted({function.__name__, *(name for name, inner in tools if inner is function)})
 
 
 def _comparable(declared: StepDeclaration) -> tuple[StepDeclaration, object]:

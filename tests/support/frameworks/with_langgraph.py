@@ -67,7 +67,13 @@ def buy(item: str) -> str:
     return scripted_model.do("buy", item)
 
 
-TOOLS = [reserve, send, look, poke, buy]
+@tool("wire", description="Wire it.")
+@irreversible(approve=True)
+def transfer(item: str) -> str:
+    return scripted_model.do("wire", item)
+
+
+TOOLS = [reserve, send, look, poke, buy, transfer]
 
 
 def tools_from_state(state):

@@ -51,6 +51,12 @@ async def poke(item: str) -> str:
     return scripted_model.do("poke", item)
 
 
+@agent.tool_plain(name="wire")
+@irreversible(approve=True)
+async def move_money(item: str) -> str:
+    return scripted_model.do("wire", item)
+
+
 @agent.tool_plain(metadata={"temporal": False})
 async def doodle(item: str) -> str:
     return item

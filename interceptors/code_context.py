@@ -27,6 +27,12 @@ class CodeContext:
 
 TAKEBACK_CODE = CodeContext(None)
 current_context: ContextVar[CodeContext | None] = ContextVar("takeback.code_context", default=None)
+drives_step = ContextVar("takeback.drives_step", default=False)
+"""True in the task that takeback starts, from within the user's code, for each step."""
+
+
+def is_users_code() -> bool:
+    return current_context.get() is not TAKEBACK_CODE and not drives_step.get()
 
 
 def checkpoint(label: str) -> None:

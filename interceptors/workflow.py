@@ -26,6 +26,7 @@ from takeback.contract.plugin.declared_steps import DeclaredSteps, Mode, Recover
 from takeback.interceptors import frameworks
 from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, current_context
 from takeback.interceptors.failing_attempts import tell_parent_of_last_failure
+from takeback.interceptors.lifecycle.clock import CodeClock
 from takeback.interceptors.lifecycle.execution import Execution
 from takeback.interceptors.lifecycle.start import carried_header
 from takeback.interceptors.observe_mode import WHY_UNPROTECTED, Observer
@@ -66,6 +67,7 @@ class WorkflowInbound(WorkflowInboundInterceptor):
         self.resets = ResetWatch()
         if self._carried and self._carried.seed is not None:
             workflow.random().seed(self._carried.seed)  # Before the constructor, which may draw ids too.
+        self._clock = CodeClock(self._carried.clock if self._carried else None)
         if self._rules:  # Now, because an update that comes with the start is looked up before any code runs.
             self._inbox = PluginInbox(self._validate)
 
@@ -83,7 +85,12 @@ class WorkflowInbound(WorkflowInboundInterceptor):
             # In a replay the marker in the history decides, whatever the worker's settings are now.
             if (protects or workflow.unsafe.is_replaying()) and workflow.patched(names.PROTECTED_PATCH):
                 self.execution = Execution(
-                    self.next, self._inbox or PluginInbox(), carried, self._rules or RecoverableOptions(), self.resets
+                    self.next,
+                    self._inbox or PluginInbox(),
+                    carried,
+                    self._rules or RecoverableOptions(),
+                    self.resets,
+                    self._clock,
                 )
             elif self._rules:
                 self.observer = Observer(mode, self._rules, self.deployment.declared_steps)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from takeback.contract.model.named_signal import NamedSignal
-from takeback.contract.plugin import timer_matching
+from takeback.contract.plugin import step_matching, timer_matching
 from takeback.contract.plugin.step_log import MAIN, HandlerMessage, HistoryStart, StepLog, TraceEntry
 
 EVERY_SIGNAL = "signals"
@@ -62,7 +62,7 @@ def plan(step_log: StepLog, replay: Collection[str]) -> Rewind:
         for entry in entries:
             if entry.owner not in owners:
                 kept.append(entry)
-            elif entry.kind == "message" and step_log.goes_on_faithfully:
+            elif entry.kind == "message" and step_log.goes_on_faithfully and not messages[entry.owner].failed:
                 kept.append(TraceEntry("dropped", owner=entry.owner))
         return kept
 
@@ -83,6 +83,7 @@ def rewind(step_log: StepLog) -> tuple[HistoryStart, list[NamedSignal]]:
     assert history
     step_log.histories_ahead += sum(entry.kind == "leg" for entry in step_log.trace[planned.start + 1 :])
     step_log.script = planned.script
+    step_log.clock = history.at if step_matching.has_retraced_events(step_log) else None
     step_log.trace = step_log.trace[: planned.start + 1]
     step_log.false_ground, step_log.rolled_back, step_log.replay = [], [], []
     return history, dropped
@@ -93,6 +94,7 @@ def retrace_only(step_log: StepLog, ids: Collection[str]) -> None:
     script = step_log.script
     others = (i for i, each in enumerate(script) if not each.retraced or (each.kind == "call" and each.ref not in ids))
     step_log.script = _as_script(step_log, script, next(others, len(script)))
+    step_log.clock = step_log.clock if step_matching.has_retraced_events(step_log) else None
 
 
 def rewind_handler(step_log: StepLog, owner: int) -> None:

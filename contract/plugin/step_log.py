@@ -176,6 +176,8 @@ class HistoryStart:
     task_queue: str
     args: list[Stored]
     seed: int
+    at: float | None = None
+    """The time that the code was told then."""
 
 
 @dataclass
@@ -194,6 +196,8 @@ class TraceEntry:
     awaited: bool = False
     """In a script: the code has set this timer again, and waits for it to fire."""
     timer: Timer | None = None
+    at: float | None = None
+    """With an answer, a message or a timer that has fired: the time that the code was told then."""
     leg: HistoryStart | None = None
 
 
@@ -218,6 +222,8 @@ class StepLog(Model):
     steps: int = 0
     messages_seen: int = 0
     timers_set: int = 0
+    clock: float | None = None
+    """While the code retraces its steps: the time that it was told at this point of the earlier pass."""
     histories_ahead: int = 0
     """How often the user's own continue-as-new is still to come within the script."""
     rolled_back: list[int] = Field(default_factory=list)
@@ -256,6 +262,11 @@ class StepLog(Model):
     def goes_on_faithfully(self) -> bool:
         """Whether timers and messages are followed across a revert, which they are not in a run that 0.3 began."""
         return self.rules.revision >= 2
+
+    @property
+    def has_script(self) -> bool:
+        """Whether the script has more in it than timers, and the places of dropped messages."""
+        return any(entry.kind not in ("timer", "fired", "dropped") for entry in self.script)
 
     def let_go(self, ids: Iterable[str]) -> None:
         """Drop steps' records, and remember on which task queues they have left effects."""

@@ -79,6 +79,7 @@ def drop_unneeded_calls(step_log: StepLog) -> None:
             return False
         return record.held or (record.changes and not record.undone)
 
+    step_log.clock = None
     later = ("timer", "fired", "dropped") if step_log.histories_ahead else ()
     step_log.histories_ahead = max(0, step_log.histories_ahead - 1)
     step_log.script = [
@@ -113,7 +114,17 @@ def may_answer(step_log: StepLog, id: str) -> bool:
 def answered(step_log: StepLog, id: str) -> None:
     index = next((i for i, entry in enumerate(step_log.script) if entry.kind == "answer" and entry.ref == id), None)
     if index is not None:
-        del step_log.script[index]
+        pass_time(step_log, step_log.script.pop(index))
+
+
+def pass_time(step_log: StepLog, given: TraceEntry | None) -> None:
+    """Move the code's clock on to an entry that it has just been given again. With the last such, it is real again."""
+    is_retracing = given and given.retraced and step_log.clock is not None and has_retraced_events(step_log)
+    step_log.clock = max(given.at or 0, step_log.clock or 0) if given and is_retracing else None
+
+
+def has_retraced_events(step_log: StepLog) -> bool:
+    return any(entry.retraced and entry.at is not None for entry in step_log.script)
 
 
 def next_message(step_log: StepLog) -> TraceEntry | None:

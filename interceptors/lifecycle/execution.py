@@ -25,6 +25,7 @@ from takeback.contract.text import some
 from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, current_context
 from takeback.interceptors.lifecycle import failing_step, redelivery
 from takeback.interceptors.lifecycle.branch_adoption import adopt
+from takeback.interceptors.lifecycle.clock import CodeClock
 from takeback.interceptors.lifecycle.handlers import Handlers
 from takeback.interceptors.lifecycle.host import LiveHost, is_child
 from takeback.interceptors.lifecycle.start import Carried, begin, carryover_for_early_query, run_required_activity
@@ -50,7 +51,9 @@ class Execution:
         carried: Carried | None,
         rules: RecoverableOptions,
         resets: ResetWatch,
+        clock: CodeClock,
     ) -> None:
+        self._clock = clock
         self._next = next
         self._inbox = inbox
         self._carried = carried
@@ -69,7 +72,7 @@ class Execution:
         self._outcome: tuple[Any, BaseException | None] | None = None
         info = workflow.info()
         seed = carried.seed if carried and carried.seed is not None else workflow.random_seed()
-        self._history_start = HistoryStart(info.workflow_type, info.task_queue, [], seed)
+        self._history_start = HistoryStart(info.workflow_type, info.task_queue, [], seed, workflow.time())
         self.task = asyncio.create_task(self._run_history())
 
     async def execute(
@@ -102,7 +105,9 @@ class Execution:
         handlers = self.handlers
         with suppress(Exception):
             host.result_type = typing.get_type_hints(self._input and self._input.run_fn).get("return")
-        following = redelivery.background_tasks(host, self._timers, handlers.redeliver, lambda: self.has_returned)
+        following = redelivery.background_tasks(
+            host, self._timers, self._clock, handlers.redeliver, lambda: self.has_returned
+        )
         for task in (
             handlers.reconcile(),
             handlers.start_again_when_answered(),
@@ -110,6 +115,7 @@ class Execution:
             handlers.keep_passed_messages(),
         ):
             asyncio.create_task(task).add_done_callback(self._take_crash)
+        self._clock.attach(host.step_log)
         if not self.may_run:
             await yield_to_others()  # A message that came with the start goes before the main method again.
             self.may_run = True
@@ -296,10 +302,11 @@ class Execution:
             if error and compensates:
                 error = failures.after_compensations(error, state.journal.actions, host.step_log)
         host.step_log.trace = timer_matching.without_timers(host.step_log.trace)
-        may_change = any(record.timed_out and record.dispatched for record in host.step_log.records.values())
-        needs_keeper = state.journal.anything_in_effect or may_change or state.state == "taken-over"
-        needs_keeper = needs_keeper or bool(state.unhandled)
-        if needs_keeper and not state.closed:
+        forgets_first = host.step_log.goes_on_faithfully and not (state.closed or _needs_keeper(host))
+        if forgets_first:  # It takes time, and a signal that comes meanwhile needs a run that is still open.
+            await step_effects.forget(host.step_log, state.setup.key)
+            await recovery.wait(lambda: host.nothing_pending)
+        if _needs_keeper(host) and not state.closed:
             # The server takes signals for as long as the workflow is open, and its code would never see them.
             at_once = rules.raises_failures or (error is None and host.step_log.messages_seen > 0)
             await run_transfer.hand_to_keeper(host, at_once=at_once, may_wait=not self.continues)
@@ -310,7 +317,8 @@ class Execution:
                 recovery.shut("The workflow has ended with nothing in effect.")
             await recovery.wait(lambda: state.closed and recovery.is_idle)
             recovery.stop()
-            await step_effects.forget(host.step_log, state.setup.key)
+            if not forgets_first:
+                await step_effects.forget(host.step_log, state.setup.key)
         if error:
             raise error
         return result
@@ -371,6 +379,7 @@ class Execution:
             needed=reenters or bool(host.step_log.script),
             messages_seen=host.step_log.messages_seen,
             seed=seed,
+            clock=host.step_log.clock,
         )
         while True:
             payload.signals += [*self._inbox.take_all(), *self.handlers.take_late(reenters)]
@@ -392,6 +401,12 @@ class Execution:
         host.recovery.start()
         host.send_report(Interrupted())
         return await self._end(host, None, asyncio.CancelledError())
+
+
+def _needs_keeper(host: LiveHost) -> bool:
+    state = host.state
+    may_change = any(record.timed_out and record.dispatched for record in host.step_log.records.values())
+    return state.journal.anything_in_effect or may_change or state.state == "taken-over" or bool(state.unhandled)
 
 
 def _outcome_by_request(host: LiveHost) -> tuple[Any, BaseException | None]:

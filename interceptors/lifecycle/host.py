@@ -165,7 +165,7 @@ class LiveHost(GatedHost[Step]):
         record = self._failed_step(order.step)
         if record.held:
             record.verdict = "again"
-        starts_again = bool(self.step_log.false_ground or self.step_log.script)
+        starts_again = bool(self.step_log.false_ground or self.step_log.has_script)
         # A step whose last retry was cancelled waits at the gate and not for a verdict, so the gate has to open for it.
         self.step_log.retracing = starts_again or (not record.held and workflow.patched(names.RETRY_AFTER_CANCEL_PATCH))
 
@@ -233,7 +233,7 @@ class LiveHost(GatedHost[Step]):
         while True:
             await until(is_due)
             step_log.paused = self._goes_on_later = False
-            if self.state.state == "retrying" and (step_log.false_ground or step_log.script):
+            if self.state.state == "retrying" and (step_log.false_ground or step_log.has_script):
                 step_log.retracing = True
 
     def objection(self, parsed: ParsedRequest) -> Refusal | None:

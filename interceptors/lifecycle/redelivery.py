@@ -9,6 +9,7 @@ from temporalio import workflow
 from takeback.contract.model.reports import Succeeded
 from takeback.contract.plugin import rewinding, step_matching
 from takeback.contract.plugin.step_log import HandlerMessage, TraceEntry
+from takeback.interceptors.lifecycle.clock import CodeClock
 from takeback.interceptors.lifecycle.host import LiveHost
 from takeback.interceptors.lifecycle.timers import Timers
 from takeback.workflows.sdk.waiting import end_workflow_task, until, yield_to_others
@@ -22,14 +23,16 @@ _MARGIN = 0.1
 
 
 def background_tasks(
-    host: LiveHost, timers: Timers, deliver: Deliver, has_returned: Callable[[], bool]
+    host: LiveHost, timers: Timers, clock: CodeClock, deliver: Deliver, has_returned: Callable[[], bool]
 ) -> list[Coroutine[Any, Any, None]]:
     if host.step_log.goes_on_faithfully:
-        return [_follow_script(host, timers, deliver, has_returned), _end_retry_at_dropped(host)]
+        return [_follow_script(host, timers, clock, deliver, has_returned), _end_retry_at_dropped(host)]
     return [_deliver_after_full_waits(host, deliver), _note_timers(host)]
 
 
-async def _follow_script(host: LiveHost, timers: Timers, deliver: Deliver, has_returned: Callable[[], bool]) -> None:
+async def _follow_script(
+    host: LiveHost, timers: Timers, clock: CodeClock, deliver: Deliver, has_returned: Callable[[], bool]
+) -> None:
     step_log = host.step_log
 
     def due_event() -> TraceEntry | None:
@@ -51,13 +54,17 @@ async def _follow_script(host: LiveHost, timers: Timers, deliver: Deliver, has_r
             timers.due[event.ref].fire()
         else:
             step_log.script.remove(event)
+            step_matching.pass_time(step_log, event)
             message = step_log.messages[event.owner]
             if not event.retraced:
                 message.checkpoint = host.state.journal.checkpoints_set
             host.trace(TraceEntry("message", owner=event.owner))
             deliver(message)
         given += 1
-        await (yield_to_others() if given % _EVENTS_PER_TASK else end_workflow_task())
+        await yield_to_others()
+        if given % _EVENTS_PER_TASK == 0:
+            await end_workflow_task()
+            clock.carry_on()
 
 
 async def _comes_to_rest(host: LiveHost) -> bool:

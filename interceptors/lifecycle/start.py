@@ -30,6 +30,8 @@ class Carried(Model):
     messages_seen: int = 0
     seed: int | None = None
     """Makes random values repeat, up to the first reverted action."""
+    clock: float | None = None
+    """Makes `workflow.now()` repeat likewise."""
     luggage: CarryoverPayload | None = None
     """The carryover's payload, under its stored name."""
     sealed: str | None = None

@@ -3,14 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
-from temporalio import workflow
-
 from takeback.contract.plugin import step_matching, timer_matching
 from takeback.contract.plugin.step_log import StepLog, Timer, TraceEntry
 from takeback.contract.text import LABEL_LIMIT, clean
-from takeback.interceptors.code_context import TAKEBACK_CODE, CodeContext, current_context
+from takeback.interceptors.code_context import CodeContext, current_context, is_users_code
 from takeback.workflows.sdk import internals
-from takeback.workflows.sdk.waiting import is_own_timer
+from takeback.workflows.sdk.waiting import real_time
 
 
 class CodeTimer:
@@ -22,7 +20,7 @@ class CodeTimer:
         self._context = context
         self._asked = asked
         summary = asked.summary and clean(asked.summary, LABEL_LIMIT)
-        self._timer = Timer(asked.seconds, workflow.time() + asked.seconds, summary)
+        self._timer = Timer(asked.seconds, real_time() + asked.seconds, summary)
         self._real: asyncio.TimerHandle | None = None
         self._id = ""
         self._has_fired = self._is_cancelled = False
@@ -46,8 +44,8 @@ class CodeTimer:
             return None if self._real else self.start_unrecorded()
         if self._real:
             self._real.cancel()
-        left = timer_matching.left_of(earlier.timer, timer.seconds, workflow.time())
-        timer.due = workflow.time() + left
+        left = timer_matching.left_of(earlier.timer, timer.seconds, real_time())
+        timer.due = real_time() + left
         if left > 0:
             self._leave_script()
             self._real = self._asked.start(left, self._on_time)
@@ -69,18 +67,20 @@ class CodeTimer:
         entry.awaited = True
         self._due[self._id] = self
 
-    def _leave_script(self) -> None:
+    def _leave_script(self) -> TraceEntry | None:
         assert self._step_log
         self._due.pop(self._id, None)
         if entry := timer_matching.firing_of(self._step_log, self._id):
             self._step_log.script.remove(entry)
+        return entry
 
     def fire(self) -> None:
         self._has_fired = True
         if self._step_log:
-            self._leave_script()
+            step_matching.pass_time(self._step_log, self._leave_script())
             if not self._context.discarded:
-                self._step_log.trace.append(TraceEntry("fired", self._id, self._context.owner))
+                at = self._step_log.clock or real_time()
+                self._step_log.trace.append(TraceEntry("fired", self._id, self._context.owner, at=at))
         self._asked.call_back()
 
     def cancel(self) -> None:
@@ -95,7 +95,7 @@ class CodeTimer:
         if not self._context.discarded:  # Else it runs on, for the pass that takes this one's place.
             was_limit_of_step = self._step_log.trace[-1].kind == "answer"
             timer = self._timer
-            timer.left = timer.seconds if was_limit_of_step else max(0, timer.due - self._asked.now())
+            timer.left = timer.seconds if was_limit_of_step else max(0, timer.due - real_time())
 
     def cancelled(self) -> bool:
         return self._is_cancelled
@@ -113,7 +113,7 @@ class Timers:
         self._early: list[CodeTimer] = []
         self.due: dict[str, CodeTimer] = {}
         """By id, those whose time has come, and that wait for their turn."""
-        self._stop: Callable[[], None] = internals.intercept_timers(self._is_the_codes, self._start)
+        self._stop: Callable[[], None] = internals.intercept_timers(is_users_code, self._start)
 
     def attach(self, step_log: StepLog) -> None:
         """Begin to record, with the timers that were set before the run had its step log."""
@@ -123,9 +123,6 @@ class Timers:
         for timer in self._early:
             if not timer.has_ended:
                 timer.record(step_log)
-
-    def _is_the_codes(self) -> bool:
-        return current_context.get() is not TAKEBACK_CODE and not is_own_timer.get()
 
     def _start(self, asked: internals.AskedTimer) -> CodeTimer:
         timer = CodeTimer(current_context.get() or self._main, asked, self.due)

@@ -14,7 +14,7 @@ from takeback.contract.plugin import step_matching
 from takeback.contract.plugin.declared_steps import READ_ONLY, UNDECLARED
 from takeback.contract.plugin.step_log import StepRecord, Stored, TraceEntry, step_names
 from takeback.contract.plugin.step_views import declare, effect_of
-from takeback.interceptors.code_context import CodeContext
+from takeback.interceptors.code_context import CodeContext, drives_step
 from takeback.interceptors.frameworks.base import Framework, StepCall
 from takeback.interceptors.steps import approval, failures
 from takeback.interceptors.steps.gate import GatedHost
@@ -187,6 +187,7 @@ class Step(ABC):
 
     async def _drive(self, host: Callable[[], "GatedHost[Step] | None"]) -> None:
         self._driver_started = True
+        drives_step.set(True)
         if not self.joined:
             await until(host)
             self._join(host())  # type: ignore[arg-type]

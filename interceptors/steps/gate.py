@@ -30,7 +30,7 @@ from takeback.interceptors.code_context import CodeContext
 from takeback.workflows.hosts.steps import StepHost
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
-from takeback.workflows.sdk.waiting import raise_if_evicted
+from takeback.workflows.sdk.waiting import raise_if_evicted, real_time
 
 ACTIONS_PER_CHECKPOINT = 1000
 """Actions between the checkpoints that let a long rollback go in stages."""
@@ -104,7 +104,9 @@ class GatedHost(StepHost, Generic[S]):
 
     def trace(self, entry: TraceEntry) -> None:
         """Add an entry to the trace, with how long the code had waited on timers before it."""
-        now = workflow.time()
+        now = real_time()
+        if entry.kind != "call" and self.step_log.goes_on_faithfully:
+            entry.at = self.step_log.clock or now
         needs_wait = entry.kind != "answer" and not entry.waited
         if needs_wait and not any(step.entered and step.record.id != entry.ref for step in self.steps):
             entry.waited = max(0, (now if entry.kind == "call" else self.woken_at) - self._traced_at)

@@ -83,6 +83,21 @@ async def test_elapsed_timers_stay_elapsed_and_a_running_one_keeps_its_end(shop)
     await all_replay(shop, run)
 
 
+async def test_a_deadline_that_the_code_takes_from_the_clock_stays_passed(shop):
+    run = await shop.begin(
+        "Shop", "time", "charge fee", "time", "until 3", "checkpoint due", "time", "charge rent", "wait end"
+    )
+    await settled(run, 2)
+    before = await run.handle.query("so_far")
+    for actions in (3, 4):
+        await run.do("rollback")
+        await run.do("resume")
+        await settled(run, actions)
+        after = await run.handle.query("so_far")
+        assert (after[:2], after[2] >= before[2], await timers_of(run)) == (before[:2], True, [])
+    await all_replay(shop, run)
+
+
 async def test_an_approval_from_after_the_checkpoint_is_dropped_unless_it_is_asked_for(shop):
     run = await shop.begin("Shop", "wait yes", "charge card", "wait end")
     await run.handle.signal("say", "yes")

@@ -74,8 +74,6 @@ class AskedTimer:
     """Sets a timer of Temporal's in its place, with a duration and a callback."""
     call_back: Callable[[], object]
     """Tells the code that it has fired."""
-    now: Callable[[], float]
-    """The workflow's time. It can also be read while the workflow is being evicted."""
 
 
 def intercept_timers(is_wanted: Callable[[], bool], take: Callable[[AskedTimer], object]) -> Callable[[], None]:
@@ -97,12 +95,23 @@ def intercept_timers(is_wanted: Callable[[], bool], take: Callable[[AskedTimer],
                 summary=workflow.payload_converter().from_payload(metadata.summary, str) if metadata else None,
                 start=lambda seconds, on_time: set_timer(seconds, options, on_time),
                 call_back=lambda: codes_context.run(callback, *args),
-                now=loop.time,
             )
         )
 
     loop._timer_impl = intercepted
     return lambda: delattr(loop, "_timer_impl")
+
+
+def intercept_time(read: Callable[[float], float | None]) -> None:
+    """Let `read`, which is given the real time, answer `workflow.now()` and `time()`, unless it returns None."""
+    runtime = TEMPORALIO.get(workflow, "_Runtime.current")()
+    time_ns = TEMPORALIO.get(runtime, "workflow_time_ns")
+
+    def intercepted() -> int:
+        seconds = read(time_ns() / 1e9)
+        return int(time_ns()) if seconds is None else round(seconds * 1e6) * 1000
+
+    runtime.workflow_time_ns = intercepted
 
 
 def take_buffered_signals() -> list[tuple[str, list[RawValue]]]:

@@ -2,18 +2,21 @@
 
 import asyncio
 from collections.abc import Callable
-from contextvars import ContextVar
+from datetime import UTC, datetime
 from typing import TypeVar, cast
 
 from temporalio import workflow
 
 T = TypeVar("T")
-is_own_timer = ContextVar("takeback.is_own_timer", default=False)
-"""Whether a timer that is set now is takeback's, although its task may be one that the user's code has started."""
 
 
 def now() -> str:
-    return workflow.now().isoformat()
+    return datetime.fromtimestamp(real_time(), UTC).isoformat()
+
+
+def real_time() -> float:
+    """The workflow's time, also within user's code to which `workflow.time()` repeats an earlier pass."""
+    return asyncio.get_running_loop().time()
 
 
 def raise_if_evicted() -> None:
@@ -35,27 +38,13 @@ async def until(condition: Callable[[], object], timeout: float | None = None) -
         if left is not None and left <= 0:
             return False
         try:
-            if left is None:
-                await workflow.wait_condition(cast("Callable[[], bool]", condition))
-            else:
-                await _wait_with_own_timer(cast("Callable[[], bool]", condition), left)
+            await workflow.wait_condition(cast("Callable[[], bool]", condition), timeout=left)
         except TimeoutError:
             return bool(condition())
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
     return True
-
-
-async def _wait_with_own_timer(condition: Callable[[], bool], timeout: float) -> None:
-    """It has no `finally`: the garbage collector would run that within whichever other workflow is running."""
-    is_own_timer.set(True)
-    try:
-        await workflow.wait_condition(condition, timeout=timeout)
-    except (TimeoutError, asyncio.CancelledError):
-        is_own_timer.set(False)
-        raise
-    is_own_timer.set(False)
 
 
 async def yield_until(condition: Callable[[], object]) -> None:

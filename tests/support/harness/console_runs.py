@@ -83,6 +83,9 @@ class Trips:
     def signal(self, run, word):
         self._portal.call(self._desk.run(run).handle.signal, "go", word)
 
+    def query(self, run, name):
+        return self._portal.call(self._desk.run(run).handle.query, name)
+
     def result(self, run):
         return self._portal.call(self._desk.run(run).result)
 

@@ -120,6 +120,8 @@ class Planned:
         match verb:
             case "wait":
                 return await workflow.wait_condition(lambda: rest in self.signals)
+            case "sleep":
+                return await workflow.sleep(float(rest), summary="Nap")
             case "checkpoint":
                 return takeback.checkpoint(rest)
             case "fail":

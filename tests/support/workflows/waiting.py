@@ -36,7 +36,7 @@ async def charge(what: str) -> None:
 @workflow.defn
 class Shop:
     def __init__(self):
-        self.heard, self.seen = [], []
+        self.heard, self.seen, self.opened = [], [], workflow.now()
 
     @workflow.run
     async def run(self, *plan: str) -> list[str]:
@@ -67,6 +67,12 @@ class Shop:
                     self.seen.append(f"heard {word}")
                 except TimeoutError:
                     self.seen.append(f"no {word}")
+            case "until":
+                deadline = self.opened + timedelta(seconds=float(rest))
+                while (left := deadline - workflow.now()) > timedelta(0):
+                    await workflow.sleep(left)
+            case "time":
+                self.seen.append(workflow.now().isoformat(timespec="seconds"))
             case "within":
                 seconds, _, inner = rest.partition(" ")
                 await asyncio.wait_for(self.do(inner), float(seconds))

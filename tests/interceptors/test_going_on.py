@@ -174,6 +174,17 @@ async def test_a_signal_that_comes_after_the_code_has_returned_needs_a_person(sh
     await all_replay(shop, run)
 
 
+async def test_a_signal_that_comes_while_a_saga_compensates_needs_a_person(plugin_worker):
+    gate = plugin_worker.world.block("release a")
+    run = await plugin_worker.start("Saga", "book a", "fail no way")
+    await plugin_worker.called("release a")
+    await run.handle.signal("go", "late")
+    gate.set()
+    await run.failure()
+    status = await run.when(lambda status: status["workflowId"] != run.id)
+    assert (status["needsPerson"], names(status["unhandled"]), plugin_worker.world.booked) == (True, ["go"], [])
+
+
 async def test_a_step_that_is_handed_back_as_failed_leaves_nothing_booked(shop):
     plans = {
         "plain": ("charge plain", "charge declined"),
@@ -204,6 +215,7 @@ async def test_a_step_that_is_handed_back_as_failed_leaves_nothing_booked(shop):
     await asyncio.gather(*(all_replay(shop, run) for run in runs.values()))
 
 
+@pytest.mark.long
 async def test_a_retry_that_needs_a_dropped_signal_ends_and_the_code_waits_for_a_new_one(shop):
     run = await shop.begin("Shop", "wait yes", "continue", "charge declined")
     await run.handle.signal("say", "yes")
@@ -215,6 +227,7 @@ async def test_a_retry_that_needs_a_dropped_signal_ends_and_the_code_waits_for_a
     assert (await run.held())["actionCount"] == 2
 
 
+@pytest.mark.long
 async def test_replayed_signals_and_elapsed_timers_keep_their_order_across_a_continue_as_new(shop):
     first = ("wait a 0.3", "wait b 500", "wait c 0.3", "wait on")
     run = await shop.begin("Shop", *first, "continue", "sleep 0.4", "charge x", "wait end")
@@ -232,6 +245,7 @@ async def test_replayed_signals_and_elapsed_timers_keep_their_order_across_a_con
     assert (await earlier.query("so_far"), await timers_of(run)) == (["no a", "heard b", "no c", "heard on"], [])
 
 
+@pytest.mark.long
 async def test_a_signal_that_has_no_handler_yet_is_carried_when_the_code_starts_again(shop):
     late = await shop.begin("Latecomer")
     await late.handle.signal("say", "early")
@@ -243,6 +257,7 @@ async def test_a_signal_that_has_no_handler_yet_is_carried_when_the_code_starts_
     assert await late.result() == ["early"]
 
 
+@pytest.mark.long
 async def test_a_signal_whose_steps_an_on_revert_method_forgets_is_named(shop):
     run = await shop.begin("Counter", "wait end")
     await run.handle.signal("order", "charge book")

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from support.harness import console_page, console_runs
@@ -59,6 +60,7 @@ def test_a_hand_back_that_lets_the_step_fail_says_so_and_books_nothing(trips, ap
     assert (trips.world.booked, trips.world.log.count("book a")) == ([], 1)
 
 
+@pytest.mark.long
 def test_a_signal_that_was_never_handled_is_named_until_a_person_has_dealt_with_it(trips, api, open_console):
     run = trips.start("wait end")
     api.do(run, "takeover")

@@ -114,7 +114,7 @@ function headOfHealthy(view) {
     name === "running" &&
     status.actions.findLast((action) => action.outcome === "running" && (action.tool || status.inWorkflow));
   const key = name === "failed" && status.workflowEnded ? "calm.workflowFailed" : `calm.${name}`;
-  const help = current ? rich("calm.now", { label: current.label }) : has(key) && t(key);
+  const help = current ? rich("calm.now", { label: current.label }) : has(key) && !status.unhandled?.count && t(key);
   const below =
     status.state === "restored" && !status.closed ? checkpointLine(status) : help && h("p.muted.clamped", help);
   return { tone, icon: iconName, title: words, below };

@@ -22,7 +22,7 @@ from takeback.workflows.sdk.local_activities import run_plugin_activity
 from takeback.workflows.sdk.payloads import to_json
 
 
-class Wait(Protocol):
+class _Wait(Protocol):
     """A step's way to wait, which raises once the code no longer wants its answer."""
 
     async def __call__(self, condition: Callable[[], object], timeout: float | None = None) -> bool: ...
@@ -48,7 +48,7 @@ class ApprovalWait:
         self._args = args
         self._report("due")
 
-    async def decide(self, always: bool, wait: Wait) -> Literal["launch", "hold"] | Rejected:
+    async def decide(self, always: bool, wait: _Wait) -> Literal["launch", "hold"] | Rejected:
         """Wait until the step may be launched, is rejected, or has to be held again as the failure that it retried."""
         is_needed = always or await self._ask_function(wait)
         while True:
@@ -88,7 +88,7 @@ class ApprovalWait:
         host = self._host
         return bool(host.step_log.false_ground) or host.ending or not host.state.agent_live or self._has_lost_its_retry
 
-    async def _ask_function(self, wait: Wait) -> bool:
+    async def _ask_function(self, wait: _Wait) -> bool:
         """Ask the declaration's function. It runs in an activity, so that a later change to it breaks no replay."""
         record = self._record
         args = {name: to_json(value) for name, value in self._args.items()}
@@ -97,7 +97,7 @@ class ApprovalWait:
         await wait(asking.done)
         return asking.result()
 
-    async def _ask_people(self, wait: Wait) -> Approval:
+    async def _ask_people(self, wait: _Wait) -> Approval:
         host, id = self._host, self._record.id
         timeout = host.step_log.rules.hold_timeout
 

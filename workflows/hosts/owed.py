@@ -113,18 +113,16 @@ class OwedCompensations:
         await until(has_answered, OWED_AFTER if record.owed else None)
         if not self._is_known_to_fail(job):
             await until(lambda: job.outcome, OWED_AFTER)
-        # What a person has forced now must not replace what somebody changes hours later.
-        job.is_awaited = job.force = False
+        if not (job.outcome or record.owed or self._host.state.over):
+            await _start_watch(record)
+        # Nothing may be awaited from here on: the job ends once it is neither awaited nor known to the run as owed.
+        job.is_awaited = False
+        job.force = False  # What a person has forced now must not replace what somebody changes hours later.
         if job.outcome:
             self._drop(job)
             return job.outcome.model_copy(update={"owed": False})
         holds_code = holds_code or bool(record.owed and record.owed.holds_code)
-        is_new = record.owed is None
         record.owed = OwedCompensation(job.since or workflow.time(), job.failures, holds_code)
-        if is_new and not self._host.state.over:  # A terminate would end its attempts, unless its keeper is started.
-            step = {"key": record.key, "summary": f"the compensation of {record.id} ({record.label})", "due": None}
-            with suppress(FailureError):
-                await run_plugin_activity(names.WATCH_HELD_ACTIVITY, step, attempts=1)
         problem = f"Its compensation is owed, and is tried again by itself. {job.last or 'An attempt is running.'}"
         return RevertReport(failed=EffectPart(), problem=problem, owed=True)
 
@@ -199,6 +197,13 @@ class OwedCompensations:
             job.outcome = RevertReport(failed=EffectPart(), problem=cause_of(error).reason)
         job.is_trying = False
         return pause
+
+
+async def _start_watch(record: StepRecord) -> None:
+    """Have a keeper started if the workflow is terminated, which would otherwise end the attempts."""
+    step = {"key": record.key, "summary": f"the compensation of {record.id} ({record.label})", "due": None}
+    with suppress(FailureError):
+        await run_plugin_activity(names.WATCH_HELD_ACTIVITY, step, attempts=1)
 
 
 def _name(record: StepRecord) -> str:

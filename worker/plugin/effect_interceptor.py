@@ -99,8 +99,6 @@ class EffectsInterceptor(ActivityInboundInterceptor):
         keeping, step = self._keeping, self._step.step
         if self._stays_in_home:
             return StepRecorder(Home.locate(), step["key"], keeping.tables, self._report_from_home)
-            entries = {IN_HOME: ""} if "run" in step else {}
-            return StepRecorder(Home.locate(), step["key"], keeping.tables, lambda told: self._report(told, entries))
         if self._earlier is None and threading.current_thread() is not self._loop_thread:
             with suppress(TakebackError):
                 self._earlier = call_from_any_thread(keeping.ask_run(self._info, {"key": step["key"]}))

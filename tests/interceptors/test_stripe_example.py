@@ -6,6 +6,8 @@ import subprocess
 import sys
 from importlib import import_module
 
+import pytest
+
 from support.harness.project import until
 from support.harness.two_workers import two_workers  # noqa: F401
 from support.paths import ROOT
@@ -15,6 +17,7 @@ from support.paths import ROOT
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.mark.long
 def test_the_commands_that_it_prints_refund_the_charge_once(project):
     log = project.beside("output")
     env = {name: value for name, value in project.env.items() if not name.lower().endswith("_proxy")}

@@ -25,7 +25,7 @@ class TravellingStep:
             kept.update({} if text is None else {name: text})
 
     def place(self):
-        owner = ("default", "order-1")
+        owner = {"namespace": "default", "namespace_id": None, "workflow_id": "order-1"}
         return StepPlace(RUN_KEY, self.key, dict(self.history), self.store, self.is_encoded, self.shared.get, owner)
 
     @contextmanager

@@ -4,6 +4,9 @@
 
 import asyncio
 import base64
+import os
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -49,7 +52,13 @@ async def in_history(pair, run):
 
 
 def in_files(folder):
-    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file()).decode("latin-1")
+    """A worker may be deleting them meanwhile."""
+    found = ""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                found += name + Path(parent, name).read_text("latin-1")
+    return found
 
 
 def names_in(database):
@@ -78,7 +87,9 @@ async def test_a_charge_of_a_worker_that_died_is_refunded_with_that_of_the_retry
     assert (names_in(database), post.subjects, len(shop.charges)) == ([], [], 2)
 
 
-@pytest.mark.parametrize("place", ["folder", "codec", pytest.param("bucket", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "place", ["folder", *(pytest.param(each, marks=pytest.mark.long) for each in ("codec", "bucket"))]
+)
 async def test_another_worker_delivers_and_reverts_after_the_end(
     workers,
     shop,

@@ -79,6 +79,8 @@ def reopen(carryover: Carryover, at: str) -> None:
     state.agent = "held"
     step_log.paused = step_log.retracing = step_log.unfinished = False
     step_log.failing_step = None
+    for owed in filter(None, (record.owed for record in step_log.records.values())):
+        owed.holds_code = step_log.paused = True  # The code must not build on a step that is about to go.
 
 
 def failure_for(before: Carryover, after: Carryover, branch: AbandonedBranch) -> RunFailure:

@@ -77,4 +77,5 @@ def _take_compensation(after: Carryover, record: StepRecord, is_complete: bool) 
     record.undone, record.partly_undone = is_complete, not is_complete
     is_gone = is_complete and not record.may_land
     action.status, action.problem = ("reverted", None) if is_gone else ("stuck", _IN_DOUBT)
+    action.owed = action.owed and not is_gone
     after.state.outbox.pop(record.id, None)

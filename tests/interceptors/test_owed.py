@@ -4,6 +4,7 @@ import asyncio
 from datetime import timedelta
 
 import pytest
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import WorkflowUpdateFailedError
 from temporalio.common import RetryPolicy
 from temporalio.worker import UnsandboxedWorkflowRunner
@@ -142,3 +143,28 @@ async def test_a_parent_owes_what_its_child_owes(serve, unstarted_worker):
         world.fail("release b", 0)
         status = await run.when(lambda status: not status["anythingInEffect"])
     assert (world.booked, status["needsPerson"]) == ([], False)
+
+
+async def test_a_saga_that_is_reset_while_it_owes_builds_nothing_on_that_step(serve, unstarted_worker):
+    world, client = unstarted_worker.world, unstarted_worker.client
+    world.fail("release a")
+    world.fail("book b", 3)
+    async with serve(OFTEN):
+        run = await unstarted_worker.start("Saga", "book a", "book b")
+        await run.failure()
+        scheduled = (e.activity_task_scheduled_event_attributes for e in (await run.handle.fetch_history()).events)
+        _, point = (each.workflow_task_completed_event_id for each in scheduled if each.activity_type.name == "book")
+        execution = {"workflow_id": run.id, "run_id": (await run.handle.describe()).run_id}
+        await client.workflow_service.reset_workflow_execution(
+            ResetWorkflowExecutionRequest(
+                namespace=client.namespace,
+                workflow_execution=execution,
+                workflow_task_finish_event_id=point,
+                request_id=run.id,
+            )
+        )
+        await run.when(lambda status: (status["failure"] or {}).get("cause") == "reset")
+        await run.send("retry")
+        await run.when(lambda status: status["waitsForOwed"])
+        world.fail("release a", 0)
+        assert await run.result() == ["a#2", "b#3"] and world.booked == ["a", "b"]

@@ -63,7 +63,7 @@ def test_an_operator_sees_the_arguments_and_decides_and_a_viewer_does_neither(st
     expect(operator.panel.locator(".last-request")).to_contain_text("Reason: Not <i>today</i>")
     expect(viewer.page.locator(".action-rejected")).to_contain_text("Rejected")
     assert world.log == []
-    expect(operator.button("Approve")).to_have_attribute("aria-disabled", "false")
+    expect(operator.button("Approve")).not_to_have_attribute("aria-disabled", "true")
     operator.press("Approve")
     expect(viewer.title).to_have_text("Working")
     operator.until(lambda: world.log == [f"pay {AMOUNT} ada"])

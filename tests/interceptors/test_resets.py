@@ -8,8 +8,8 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from support.harness.plugin_worker import eventually, replay
 from support.harness.two_workers import two_workers  # noqa: F401
-from support.workflows import reset_orders
-from support.workflows.reset_orders import ChangedOrder, Ledger
+from support.workflows import planned_orders
+from support.workflows.planned_orders import ChangedOrder, Ledger
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def ledger(tmp_path):
 
 @pytest.fixture
 async def pair(two_workers, ledger):  # noqa: F811
-    return await two_workers(reset_orders, start="a", env={"LEDGER": ledger.folder})
+    return await two_workers(planned_orders, start="a", env={"LEDGER": ledger.folder})
 
 
 async def point_before(pair, run, name, nth=0, execution=None):
@@ -53,7 +53,7 @@ async def has_done(run, count):
 async def all_replay(pair, run):
     async for each in pair.client.list_workflows(f"WorkflowId = '{run.id}'"):
         history = await pair.client.get_workflow_handle(run.id, run_id=each.run_id).fetch_history()
-        await replay(history, workflows=reset_orders.WORKFLOWS)
+        await replay(history, workflows=planned_orders.WORKFLOWS)
 
 
 async def test_a_saga_that_has_refunded_does_not_ship_for_nothing(pair, ledger):
@@ -143,7 +143,7 @@ async def task_ends(run, at_least):
 
 async def test_a_branch_that_does_not_replay_is_read_from_its_history(two_workers, ledger):  # noqa: F811
     options = {"env": {"LEDGER": ledger.folder}, "worker": {"workflows": [ChangedOrder]}, "codec": "own"}
-    pair = await two_workers(reset_orders, start="a", **options)
+    pair = await two_workers(planned_orders, start="a", **options)
     run = await pair.begin("Order", ["charge 1", "charge 2", "wait", "ship"])
     await has_done(run, 3)
     await run.do("undo", action="a1")

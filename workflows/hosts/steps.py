@@ -43,6 +43,7 @@ from takeback.workflows.messages import queries
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.recovery import Recovery
+from takeback.workflows.sdk import task_boundaries
 from takeback.workflows.sdk.local_activities import run_plugin_activity
 from takeback.workflows.sdk.payloads import from_json
 from takeback.workflows.sdk.waiting import until
@@ -70,9 +71,15 @@ class StepHost(Host):
         self.step_archive = step_archive.StepArchive(self.state.setup)
         self.owed = OwedCompensations(self)
         self.recovery = Recovery(Run(self.state), self, inbox, visibility)
+        if self.step_log.rules.revision >= 2:
+            task_boundaries.keep_apart(self.landmark)
         queries.set_query_handlers(
             lambda: None if inbox.suspended else carryover, self.live_status
         )  # In place of the plainer ones that a Recovery sets.
+
+    def landmark(self) -> object:
+        """A value that changes whenever a request might be decided otherwise than before."""
+        return self.state.version
 
     def live_status(self, asked: Json) -> Json:
         """The fields that only the workflow's running code can add to the status."""

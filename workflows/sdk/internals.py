@@ -26,6 +26,7 @@ Activation: TypeAlias = "workflow_activation.WorkflowActivation"
 ActivationJob: TypeAlias = "workflow_activation.WorkflowActivationJob"
 Completion: TypeAlias = "workflow_completion.WorkflowActivationCompletion"
 ActivityTask: TypeAlias = "activity_task.ActivityTask"
+Activate: TypeAlias = Callable[[Activation], Completion]
 
 QUERY_WITHOUT_A_TASK = "legacy_query"
 """The id of a query that came by itself, and not with a workflow task."""
@@ -127,15 +128,20 @@ def before_reset(notice: Callable[[], None]) -> None:
 
     The public sign of a reset, a new random seed, comes only after the activation's signals have been handled.
     """
-    instance = TEMPORALIO.get(workflow, "_Runtime.current")()
-    activate = TEMPORALIO.get(instance, "activate")
 
-    def look_and_activate(activation: Activation) -> Any:
+    def look(activation: Activation, activate: Activate) -> Completion:
         if any(job.HasField("update_random_seed") for job in activation.jobs):
             notice()
         return activate(activation)
 
-    instance.activate = look_and_activate
+    around_activations(look)
+
+
+def around_activations(wrapper: Callable[[Activation, Activate], Completion]) -> None:
+    """Have `wrapper` make each of this workflow's activations, from the next one on."""
+    instance = TEMPORALIO.get(workflow, "_Runtime.current")()
+    activate = TEMPORALIO.get(instance, "activate")
+    instance.activate = lambda activation: wrapper(activation, activate)
 
 
 def shutdown_check(worker: "Worker") -> Callable[[], bool]:

@@ -39,6 +39,8 @@ def refund(call: Call) -> None:
 @reversible(undo=refund, label="Charge {amount}")
 @activity.defn
 def charge(amount: int) -> int:
+    while Ledger().has("slow"):
+        time.sleep(0.05)
     Ledger().write(f"charge:{amount}", current_key())
     return amount
 
@@ -54,8 +56,13 @@ def ship(amount: int) -> None:
 @read_only
 @activity.defn
 def quote(amount: int) -> None:
-    while Ledger().has("slow"):
-        time.sleep(0.05)
+    pass
+
+
+@irreversible(approve=True)
+@activity.defn
+def wire(amount: int) -> None:
+    Ledger().write("wire", current_key())
 
 
 class Plan:
@@ -65,6 +72,10 @@ class Plan:
     @workflow.signal
     def go(self) -> None:
         self.goes += 1
+
+    @workflow.signal
+    def nudge(self) -> None:
+        pass
 
     async def follow(self, plan):
         for number, step in enumerate(plan):

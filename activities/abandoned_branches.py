@@ -1,6 +1,7 @@
 """Finds the branch that a reset has abandoned, stops what is left of it, and claims its journal."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from contextlib import suppress
 
 from temporalio import activity
@@ -37,7 +38,7 @@ async def read(client: Client, declared_steps: DeclaredSteps, question: Json) ->
     if (executions := await _claim_branch(client, base, own)) is None:
         branch.commands = [BranchCommand(kind="other", name="a later workflow")]
         return branch.wire()
-    holders = []
+    holders, reports = [], []
     for execution in executions:
         events = await _events(client, execution)
         own_reset = next((event.event_id for event in reversed(events) if is_reset(event)), 0)
@@ -45,8 +46,11 @@ async def read(client: Client, declared_steps: DeclaredSteps, question: Json) ->
         commands, started = await branch_commands.read(client, declared_steps, execution, events, since)
         branch.commands += commands
         branch.started += started
+        reports += await branch_commands.reports(client, execution, events)
         # What an earlier reset has made knows less than the branch before it, unless it has gone on by itself.
-        if commands or execution.run_id == base.run_id or not _was_made_by_reset(execution, events):
+        is_its_own = commands or execution.run_id == base.run_id or not _was_made_by_reset(execution, events)
+        # Temporal answers no query for a workflow that was closed before a worker had finished its first task.
+        if is_its_own and any(event.HasField("workflow_task_completed_event_attributes") for event in events):
             holders.append(execution)
     if branch.commands or question["needsJournal"]:
         branch.journal = await _newest_journal(client, holders)
@@ -55,7 +59,25 @@ async def read(client: Client, declared_steps: DeclaredSteps, question: Json) ->
     if branch.journal or len(branch.model_dump_json()) > INLINE_SIZE:
         for command in branch.commands:
             command.args = command.result = None
+    if branch.journal:
+        branch.reports = _of_steps_cut_off(reports, branch.commands)
     return branch.wire()
+
+
+def _of_steps_cut_off(reports: list[tuple[str, Json]], commands: list[BranchCommand]) -> list[tuple[str, Json]]:
+    """Each once, since a reset copies them, and for as many of the newest steps as fit in a payload."""
+    has_ended = {command.step_id: command.has_ended for command in commands if command.kind == "step"}
+    by_step: dict[object, dict[str, tuple[str, Json]]] = defaultdict(dict)
+    for report in reports:
+        if not has_ended.get(step := report[1].get("id")):
+            by_step[step].setdefault(json.dumps(report, sort_keys=True), report)
+    kept: list[tuple[str, Json]] = []
+    room = INLINE_SIZE
+    for of_step in reversed(by_step.values()):
+        if (size := sum(map(len, of_step))) <= room:
+            room -= size
+            kept += of_step.values()
+    return kept
 
 
 def _is_keeper(execution: WorkflowExecutionDescription) -> bool:
@@ -133,6 +155,7 @@ async def _newest_journal(client: Client, holders: list[WorkflowExecutionDescrip
             return CarryoverPayload(pieces=[ChunkRef(workflow_id=execution.id, run_id=execution.run_id, ended=_ENDED)])
         except WorkflowQueryFailedError as error:
             if names.MOVING not in error.message:  # Else it had not read the journal yet, which the one before has.
+                activity.logger.warning("The branch that a reset has abandoned does not replay: %s", error.message)
                 return None
     return None
 

@@ -13,11 +13,13 @@ from temporalio.converter import ActivitySerializationContext, DataConverter, Wo
 
 from takeback.activities.finished_runs import LOCAL_ACTIVITY_MARKER
 from takeback.contract import names
+from takeback.contract.json_type import Json
 from takeback.contract.plugin.abandoned_branch import BranchCommand
 from takeback.contract.plugin.declared_steps import DeclaredSteps
 from takeback.contract.plugin.step_log import Stored
 
 _ENDS = ("completed", "failed", "timed_out", "canceled")
+_REPORTS = (names.EFFECTS_SIGNAL, names.SAVED_SIGNAL, names.ENDED_LATE_SIGNAL)
 _REQUESTS = {names.handler(command): command for command in names.COMMANDS}
 
 
@@ -40,14 +42,26 @@ async def read(
         elif event.event_id < since:
             continue
         elif (signal := event.workflow_execution_signaled_event_attributes).signal_name == names.EFFECTS_SIGNAL:
-            context = WorkflowSerializationContext(namespace=client.namespace, workflow_id=execution.id)
-            [fields] = await client.data_converter.with_context(context).decode(signal.input.payloads)
+            fields = await _fields(client, execution, event)
             commands.append(BranchCommand(kind="report", name=signal.signal_name, step_id=fields.get("id")))
         elif command := _REQUESTS.get(signal.signal_name or _update_name(event)):
             commands.append(BranchCommand(kind="request", name=command.replace("_", "-")))
         elif (found := _other(event, declared_steps)) is not None:
             commands.append(BranchCommand(kind="other", name=found, has_ended=True) if found else None)
     return [command for command in commands if command], len(commands)
+
+
+async def reports(client: Client, execution: WorkflowExecution, events: list[HistoryEvent]) -> list[tuple[str, Json]]:
+    """What steps have signalled to this history about their effects."""
+    named = ((event.workflow_execution_signaled_event_attributes.signal_name, event) for event in events)
+    return [(name, await _fields(client, execution, event)) for name, event in named if name in _REPORTS]
+
+
+async def _fields(client: Client, execution: WorkflowExecution, signal: HistoryEvent) -> Json:
+    context = WorkflowSerializationContext(namespace=client.namespace, workflow_id=execution.id)
+    payloads = signal.workflow_execution_signaled_event_attributes.input.payloads
+    values = await client.data_converter.with_context(context).decode(payloads)
+    return values[0] if values and isinstance(values[0], dict) else {}
 
 
 def _update_name(event: HistoryEvent) -> str:

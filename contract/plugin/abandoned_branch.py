@@ -11,8 +11,10 @@ from typing import Literal
 
 from pydantic import Field
 
+from takeback.contract.json_type import Json
 from takeback.contract.model.base import Model, RunFailure
 from takeback.contract.model.named_signal import NamedSignal
+from takeback.contract.model.state import RunState
 from takeback.contract.plugin import rewinding, step_views, timer_matching
 from takeback.contract.plugin.carryover import Carryover, CarryoverPayload
 from takeback.contract.plugin.step_log import HistoryStart, StepLog, StepRecord, Stored, TraceEntry
@@ -52,6 +54,8 @@ class AbandonedBranch(Model):
     """How many things it has started, which bounds the number of its steps."""
     journal: CarryoverPayload | None = None
     """None if no worker can replay the branch, or if nobody has asked for it."""
+    reports: list[tuple[str, Json]] = Field(default_factory=list)
+    """What the steps have signalled whose end the branch did not see, oldest first."""
     repeated: dict[str, int] = Field(default_factory=dict)
     """How many signals of each name the branch had received, which the reset has delivered again."""
 
@@ -64,6 +68,7 @@ def reopen(carryover: Carryover, at: str) -> None:
             step_log.records[action.id].partly_undone = True
     for ended in step_views.cut_off(step_log):
         reports.take(state, ended, at)
+        step_log.records[ended.id].abandoned = True
     approvals.withdraw_all(state, at)
     workflow_reports.abandon_work(state)
     transitions.interrupt_retry(state, "a reset", at)
@@ -81,6 +86,18 @@ def reopen(carryover: Carryover, at: str) -> None:
     step_log.failing_step = None
     for owed in filter(None, (record.owed for record in step_log.records.values())):
         owed.holds_code = step_log.paused = True  # The code must not build on a step that is about to go.
+
+
+def may_have_landed(state: RunState, step_log: StepLog) -> list[str]:
+    """The stuck steps that count as undone, although their abandoned attempts may have acted since."""
+    stuck = (step_log.records.get(action.id) for action in state.journal.open_actions)
+    return [each.id for each in stuck if each and each.abandoned and each.may_land and each.undone and not each.redone]
+
+
+def late_reports(step_log: StepLog, branch: AbandonedBranch) -> list[tuple[str, Json]]:
+    """The reports of steps that may still be at work. One may have reached a workflow that never got to read it."""
+    in_doubt = {record.id for record in step_log.records.values() if record.may_land}
+    return [(name, fields) for name, fields in branch.reports if fields.get("id") in in_doubt]
 
 
 def failure_for(before: Carryover, after: Carryover, branch: AbandonedBranch) -> RunFailure:

@@ -105,6 +105,8 @@ class StepRecord:
     """The step with which the code itself compensated it."""
     may_land: bool = False
     """An attempt that was given up on may still be at work."""
+    abandoned: bool = False
+    """A reset has cut an attempt off. That attempt does not know, and will not tell of its end."""
     launches: int = 0
     last_attempt: int = 0
     """The attempt that was given up on, or 0 if that is not known."""

@@ -25,6 +25,7 @@ async def adopt(
     failure = abandoned_branch.failure_for(before, after, branch)
     history_start, dropped = abandoned_branch.rewind(before.book, after.book)
     if journal:
+        host.inbox.reports.extendleft(reversed(abandoned_branch.late_reports(after.book, branch)))
         dropped += abandoned_branch.merge_messages(before.book, after.book, watch.messages_seen, handlers.late)
     successor = LiveHost(after, host.inbox, host.visibility, host.declared_steps)
     successor.ending = True

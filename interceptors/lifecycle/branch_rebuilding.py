@@ -66,7 +66,7 @@ def _take_step(after: Carryover, record: StepRecord, command: BranchCommand) -> 
     record.dispatched = after.state.dispatched = True
     record.completed = record.seen = command.completed
     record.result, record.error = command.result and _as_journaled(command.result), None
-    record.may_land = record.timed_out = not command.has_ended
+    record.may_land = record.timed_out = record.abandoned = not command.has_ended
     run.report(Restarted(id=record.id, empty=False), now())
     outcome = "ok" if command.completed else "failed" if command.has_ended else "unknown"
     run.report(Ended(id=record.id, outcome=outcome, effect=effect_of(record)), now())

@@ -21,7 +21,7 @@ from takeback.contract.model.reports import (
 )
 from takeback.contract.model.requests import parse
 from takeback.contract.model.state import ParsedRequest
-from takeback.contract.plugin import next_pass
+from takeback.contract.plugin import abandoned_branch, next_pass
 from takeback.contract.plugin.carryover import Carryover
 from takeback.contract.plugin.declared_steps import DeclaredSteps
 from takeback.contract.plugin.step_log import StepRecord
@@ -71,6 +71,11 @@ class LiveHost(GatedHost[Step]):
     @property
     def nothing_pending(self) -> bool:
         return super().nothing_pending and self.children.are_told
+
+    def landmark(self) -> object:
+        """While a step is in flight a request waits for it in any case, so parallel steps cost no event as they end."""
+        is_at_work = any(step.inner for step in self.steps)
+        return None if is_at_work else self.state.version, *self.state.awaiting_approval
 
     def mark_undone(self, record: StepRecord) -> None:
         if not record.undone:
@@ -248,6 +253,12 @@ class LiveHost(GatedHost[Step]):
                 f"{some(record.id for record in partly_undone)} was undone only in part, "
                 "and the workflow would go on as though all of it stood. "
                 f"Take over, put it right and hand back, or force the {parsed.command}{repeats}."
+            )
+            return Refusal(code="unsafe", reason=reason)
+        if is_unforced_resume and (in_doubt := abandoned_branch.may_have_landed(self.state, self.step_log)):
+            reason = (
+                f"{some(in_doubt)} was in flight at a reset, may have taken effect after its compensation, and would "
+                f"run again. Once you know that it has ended, revert it with --force, or force the {parsed.command}."
             )
             return Refusal(code="unsafe", reason=reason)
         gives_result = parsed.command == "hand_back" and not parsed.request.raise_

@@ -27,9 +27,11 @@ from takeback import (
     recoverable,
     reversible,
 )
+from takeback.contract.model.base import build_all
 
 QUEUE = "errands"
 STEP_TIMEOUT = timedelta(seconds=4)
+build_all()  # Once, in the process from which the workers are forked.
 
 
 def _call_shop(job, verb, deed, key):

@@ -24,6 +24,7 @@ _IN_ORDER = (
 
 _MOST_RESETS = 4
 """Of one run. Each has the code start again, and a run must get to its end."""
+_REPEATED = 4
 _DECISIONS = ("approve", "approve", "reject")
 
 
@@ -174,11 +175,14 @@ class Striker:
 
     async def _repeat(self, victim, fault, dice, struck):
         """Every request that a run has answered comes again, twice and in any order."""
-        if stories := [story for story in self._at_work() if story.person.asked and story.person.status]:
+        free = [story for story in self._at_work() if not self._turns[story.script.id].locked()]
+        if stories := [story for story in free if story.person.asked and story.person.status]:
             story = dice.choice(stories)
-            requests, hit = story.person.asked[-10:] * 2, story.in_flight
-            if await self._signal(story, dice.sample(requests, len(requests))):
-                struck([story], [hit])
+            requests, hit = story.person.asked[-_REPEATED:] * 2, story.in_flight
+            async with self._turns[story.script.id]:
+                if await self._signal(story, dice.sample(requests, len(requests))):
+                    struck([story], [hit])
+                    await asyncio.sleep(1)
 
     async def _reorder(self, victim, fault, dice, struck):
         """New requests that belong in one order come in another, each twice."""

@@ -43,6 +43,8 @@ _WARM = [
     "takeback.control.operations.revert",
     "takeback.effects.http.tracking",
     "takeback.effects.mail.sending",
+    "takeback.effects.revert.travelling_recorder",
+    "httpcore",
     "takeback.effects.sql.sqlite.connection.tracked",
     "takeback.worker.serve",
     "takeback.worker.observability.span_sender",

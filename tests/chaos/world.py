@@ -126,7 +126,7 @@ class World(ExitStack):
                     sight.marks[deed] = rows.get(deed, 0)
                 case "mail":
                     sight.marks[deed] = self.post.received.count(f"{job.id} {deed}")
-                case "post" | "book" | "charge" | "announce":
+                case "post" | "book" | "charge" | "announce" | "pay":
                     sight.marks[deed] = self.shop.standing(job.id, deed)
                     sight.refunds[deed] = self.shop.refunds_of_one_charge(job.id, deed)
         # Git's objects and reflogs only ever grow.

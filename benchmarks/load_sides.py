@@ -12,7 +12,9 @@ from typing import Any
 
 import bare_reader
 import bare_workflows
+import floor_workflows
 import load_workflows
+from floor_activities import Stepping, journal, settings
 from load_activities import CLOSE, book, do_nothing, release_by_hand
 from measure import peak_memory
 from temporalio import activity, workflow
@@ -224,6 +226,15 @@ class BareSteps(Side):
 
     async def open_waiting_runs(self, count: int) -> None:
         await self.start_many(count, "Trip", 0, True)
+
+
+class FloorSteps(BareSteps):
+    def workflow_interceptor_class(self, input: object) -> type[WorkflowInboundInterceptor]:
+        return type("Floor", (Stepping, super().workflow_interceptor_class(input)), {})
+
+    def workers(self) -> list[Worker]:
+        parts = {"workflows": [floor_workflows.Trip], "activities": [book, settings, journal]}
+        return [Worker(self.client, task_queue=self.queue, **parts, **self.settings)]
 
 
 class PluginSteps(BareSteps):

@@ -24,7 +24,8 @@ from takeback.interceptors import frameworks
 from takeback.interceptors.frameworks.base import Framework, StepCall
 from takeback.interceptors.steps import failures, retries
 from takeback.interceptors.steps.labels import keyed, label_of, named
-from takeback.workflows.messages.inbox import decode, with_raw_payload
+from takeback.workflows.messages.inbox import decode
+from takeback.workflows.sdk.internals import set_raw_query_handler
 from takeback.workflows.sdk.waiting import now
 
 FINDINGS_KEPT = 100
@@ -53,11 +54,9 @@ class Observer:
             "wouldLeave": [],
         }
         state = self._run.state
-        workflow.set_query_handler(names.STATUS_QUERY, with_raw_payload(lambda *_: self._status()))
-        workflow.set_query_handler(names.STATE_QUERY, with_raw_payload(lambda *_: state.wire()))
-        workflow.set_query_handler(
-            names.EVENTS_QUERY, with_raw_payload(lambda *query: events_page(state, decode(query)))
-        )
+        set_raw_query_handler(names.STATUS_QUERY, lambda *_: self._status())
+        set_raw_query_handler(names.STATE_QUERY, lambda *_: state.wire())
+        set_raw_query_handler(names.EVENTS_QUERY, lambda *query: events_page(state, decode(query)))
 
     def _status(self) -> Json:
         found = self._observed

@@ -20,11 +20,12 @@ from takeback.workflows.held_watch import HeldWatchWorkflow, VersionedHeldWatchW
 from takeback.workflows.hosts import step_archive, step_effects
 from takeback.workflows.hosts.steps import StepHost
 from takeback.workflows.messages import queries
-from takeback.workflows.messages.inbox import decode, with_raw_payload
+from takeback.workflows.messages.inbox import decode
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.reset_watch import current_watch
 from takeback.workflows.sdk import local_activities
+from takeback.workflows.sdk.internals import set_raw_signal_handler
 from takeback.workflows.sdk.payloads import raw, serialize
 from takeback.workflows.sdk.waiting import now, shield_from_cancel, until
 
@@ -39,8 +40,7 @@ class Keeper:
         self._id_wanted_by: list[object] = []
         self._origin = ""
         """The execution whose journal it has claimed."""
-        step_aside = with_raw_payload(lambda *who: self._id_wanted_by.append(decode(who)))
-        workflow.set_signal_handler(names.STEP_ASIDE_SIGNAL, step_aside)
+        set_raw_signal_handler(names.STEP_ASIDE_SIGNAL, lambda *who: self._id_wanted_by.append(decode(who)))
         queries.set_query_handlers(lambda: None)
 
     @property

@@ -52,8 +52,9 @@ from takeback.contract.views.status import events_page, status_of
 from takeback.workflows import history_limits
 from takeback.workflows.alerts import send_alerts
 from takeback.workflows.host_interface import Host, cause_of
-from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode, with_raw_payload
+from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode
 from takeback.workflows.messages.visibility import Visibility
+from takeback.workflows.sdk.internals import set_raw_query_handler, set_raw_signal_handler
 from takeback.workflows.sdk.waiting import now, uncancel, until, yield_until
 
 _WRITING_COMMANDS = ("undo", "rollback", "redo", "retry", "resume", "hand_back")
@@ -80,6 +81,7 @@ class Recovery:
         self._unanswered: Order | None = None
         """The order that waits for the host, or is with it."""
         self._save_state = None if run.state.setup.in_workflow else workflow.extern_functions().get(names.STATE_SINK)
+        self._event_sink = workflow.extern_functions().get(names.EVENT_SINK)
         self._is_unsaved = False
         self._has_cancelled = False
         """Temporal's own cancel has been turned into a request."""
@@ -95,15 +97,13 @@ class Recovery:
         """The state is ready for a new history, although the run is not idle. Nothing more happens in this one."""
         self._archived_at_version = -1
         self._max_events = len(run.state.events) + archiving.EVENTS_PER_HISTORY
-        workflow.set_query_handler(names.STATUS_QUERY, with_raw_payload(lambda *query: self.status(decode(query))))
-        workflow.set_query_handler(names.STATE_QUERY, with_raw_payload(lambda *_: run.state.wire()))
-        workflow.set_query_handler(
-            names.EVENTS_QUERY, with_raw_payload(lambda *query: events_page(run.state, decode(query)))
-        )
+        set_raw_query_handler(names.STATUS_QUERY, lambda *query: self.status(decode(query)))
+        set_raw_query_handler(names.STATE_QUERY, lambda *_: run.state.wire())
+        set_raw_query_handler(names.EVENTS_QUERY, lambda *query: events_page(run.state, decode(query)))
         self._window_was_started = False
         if not run.state.setup.in_workflow:
-            workflow.set_signal_handler(names.START_WINDOW_SIGNAL, with_raw_payload(lambda *_: self._start_window()))
-            workflow.set_query_handler(names.SAVED_RUN_QUERY, with_raw_payload(lambda *_: compress(self._saved_run())))
+            set_raw_signal_handler(names.START_WINDOW_SIGNAL, lambda *_: self._start_window())
+            set_raw_query_handler(names.SAVED_RUN_QUERY, lambda *_: compress(self._saved_run()))
         self._export(run.state.events, carried=True)
 
     def status(self, asked: object = None) -> Json:
@@ -285,8 +285,7 @@ class Recovery:
             self._apply(self.run.wake(now()))
 
     def _export(self, events: list[RunEvent], carried: bool = False) -> None:
-        sink = workflow.extern_functions().get(names.EVENT_SINK)
-        if sink and events:
+        if (sink := self._event_sink) and events:
             state = self.run.state
             seen_before = carried or workflow.unsafe.is_replaying()
             sink(state.setup.key, events, state.run_events + state.recovery_events, seen_before)

@@ -78,7 +78,7 @@ async def record_journal(host: StepHost, payload: CarryoverPayload, deadline: da
     if not is_recorded or host.inbox.requests or host.inbox.reports:
         return False
     ending = {"undoUntil": deadline.isoformat(), "origin": [origin["workflowId"], origin["runId"]]}
-    workflow.upsert_memo({names.END_MEMO: {"runId": info.run_id, **ending}})
+    host.visibility.upsert({names.END_MEMO: {"runId": info.run_id, **ending}})
     return True
 
 
@@ -87,9 +87,9 @@ def as_origin() -> Json:
     return {"workflowId": info.workflow_id, "runId": info.run_id, "endedAt": workflow.time()}
 
 
-def _name_keeper(id: str, run_id: str) -> None:
+def _name_keeper(host: StepHost, id: str, run_id: str) -> None:
     ending = {"runId": workflow.info().run_id, "keeper": [id, run_id]}
-    workflow.upsert_memo({names.KEEPER_MEMO: id, names.KEEPER_RUN_MEMO: run_id, names.END_MEMO: ending})
+    host.visibility.upsert({names.KEEPER_MEMO: id, names.KEEPER_RUN_MEMO: run_id, names.END_MEMO: ending})
 
 
 async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = False, may_wait: bool = False) -> None:
@@ -132,7 +132,7 @@ async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = Fa
                 with suppress(FailureError):
                     await workflow.get_external_workflow_handle(id).signal(names.STEP_ASIDE_SIGNAL)
                 await workflow.sleep(0.05 * 2**tried)
-    _name_keeper(keeper.id, keeper.first_execution_run_id or "")
+    _name_keeper(host, keeper.id, keeper.first_execution_run_id or "")
     await _forward_signals(host, keeper.id)
 
 
@@ -155,7 +155,7 @@ async def _start_within_task(host: StepHost, start: Json) -> bool:
     except FailureError:
         return False
     if keeper_run:
-        _name_keeper(names.keeper_id(state.setup.run_id), keeper_run)
+        _name_keeper(host, names.keeper_id(state.setup.run_id), keeper_run)
         await _forward_signals(host, names.keeper_id(state.setup.run_id))
     return bool(keeper_run)
 

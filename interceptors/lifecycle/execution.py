@@ -292,6 +292,7 @@ class Execution:
                 if cancelled
                 else error and f"The workflow failed: {failures.message_of(error)}"
             )
+            host.visibility.waits_for_end = error is None and rules.revision >= 2
             host.send_report(
                 WorkflowEnded(failure=failure, error=error and failures.type_of(error), compensate=compensates)
             )
@@ -317,6 +318,7 @@ class Execution:
                 recovery.shut("The workflow has ended with nothing in effect.")
             await recovery.wait(lambda: state.closed and recovery.is_idle)
             recovery.stop()
+            host.visibility.upsert({})
             if not forgets_first:
                 await step_effects.forget(host.step_log, state.setup.key)
         if error:

@@ -17,12 +17,14 @@ _LONGEST_KEPT = 200
 
 def keyed(call: StepCall) -> dict[Any, Any]:
     """A call's arguments, by name or by position."""
-    return dict(call.args if isinstance(call.args, Mapping) else enumerate(call.args))
+    args: Any = call.args
+    is_positional = type(args) in (list, tuple) or not isinstance(args, Mapping)  # `isinstance` is slow in the sandbox.
+    return dict(enumerate(args) if is_positional else args)
 
 
 def named(tool: DeclaredStep, args: Mapping[Any, T]) -> dict[str, T]:
     params = tool.params
-    return {params[key] if isinstance(key, int) and key < len(params) else str(key): arg for key, arg in args.items()}
+    return {params[key] if type(key) is int and key < len(params) else str(key): arg for key, arg in args.items()}
 
 
 def fingerprint(value: Stored) -> Stored:

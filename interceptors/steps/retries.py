@@ -38,10 +38,12 @@ def policy_for(
     has_limit = policy is not None and policy.maximum_attempts != UNLIMITED
     if has_limit or (kept and not final_errors):
         return policy
-    policy = policy or RetryPolicy()
+    attempts = UNLIMITED if kept else limit_for(safe)
+    if policy is None:
+        return RetryPolicy(maximum_attempts=attempts, non_retryable_error_types=[*final_errors])
     return replace(
         policy,
-        maximum_attempts=UNLIMITED if kept else limit_for(safe),
+        maximum_attempts=attempts,
         non_retryable_error_types=[*(policy.non_retryable_error_types or ()), *final_errors],
     )
 

@@ -7,8 +7,8 @@ from takeback.contract import names
 from takeback.contract.model.state import Setup
 from takeback.contract.plugin.carryover import ArchivedSteps, ChunkRef, chunks_of, compress, decompress
 from takeback.workflows.history_limits import has_long_run_patch
-from takeback.workflows.messages.inbox import with_raw_payload
 from takeback.workflows.sdk import local_activities
+from takeback.workflows.sdk.internals import set_raw_query_handler
 from takeback.workflows.sdk.waiting import end_workflow_task
 
 _CHECK_INTERVAL = 7 * 86400.0
@@ -71,7 +71,7 @@ async def serve_chunk(chunk: str, holders: list[str]) -> None:
     Temporal deletes a closed workflow after a while, so this one must outlive all that could need it.
     """
     local_activities.choose_local_or_regular()
-    workflow.set_query_handler(names.CARRYOVER_QUERY, with_raw_payload(lambda *_: chunk))
+    set_raw_query_handler(names.CARRYOVER_QUERY, lambda *_: chunk)
     is_needed = True
     while is_needed:
         await workflow.sleep(_CHECK_INTERVAL)

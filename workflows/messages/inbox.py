@@ -3,11 +3,9 @@
 They only queue requests, so that no malformed payload can fail a workflow task.
 """
 
-import inspect
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RawValue
@@ -17,11 +15,11 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import Reply
 from takeback.contract.model.state import ParsedRequest
+from takeback.workflows.sdk.internals import set_raw_signal_handler, set_raw_update_handler
 from takeback.workflows.sdk.waiting import until
 
 _NOT_AN_OBJECT = "unreadable"
 _MOVING = Reply(accepted=False, code=names.MOVING, reason="The run is moving to its next workflow. Ask again.")
-_ONE_PAYLOAD = inspect.Signature([inspect.Parameter("payload", inspect.Parameter.POSITIONAL_ONLY, annotation=RawValue)])
 
 
 @dataclass(eq=False)
@@ -60,15 +58,8 @@ class Inbox:
                 self.requests.remove(queued)
             return (queued.reply or _MOVING).wire()
 
-        workflow.set_signal_handler(names.handler(command), with_raw_payload(signal))
-        workflow.set_update_handler(names.handler(command), with_raw_payload(update), validator=self._validator)
-
-
-def with_raw_payload(handler: Callable[..., Any]) -> Callable[..., Any]:
-    """Have the SDK pass a single payload as it is, while the handler still takes any number of them."""
-    handler.__signature__ = _ONE_PAYLOAD  # type: ignore[attr-defined]
-    handler.__annotations__ = {"payload": RawValue}
-    return handler
+        set_raw_signal_handler(names.handler(command), signal)
+        set_raw_update_handler(names.handler(command), update, self._validator)
 
 
 def decode(payloads: tuple[object, ...]) -> object:

@@ -3,12 +3,11 @@
 from collections import deque
 from collections.abc import Callable
 
-from temporalio import workflow
-
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin.step_log import Stored
-from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode, with_raw_payload
+from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode
+from takeback.workflows.sdk.internals import set_raw_signal_handler
 from takeback.workflows.sdk.payloads import deserialize, serialize
 
 Signal = tuple[str, list[Stored]]
@@ -33,14 +32,14 @@ class PluginInbox(Inbox):
         super().__init__(validator)
         self.reports: deque[tuple[str, Json]] = deque()
         for name in _REPORT_SIGNALS:
-            workflow.set_signal_handler(name, self._report_handler(name))
+            set_raw_signal_handler(name, self._report_handler(name))
 
     def _report_handler(self, name: str) -> Callable[..., None]:
         def signal(*payloads: object) -> None:
             if isinstance(fields := decode(payloads), dict):
                 self.reports.append((name, fields))
 
-        return with_raw_payload(signal)
+        return signal
 
     def take_all(self) -> list[Signal]:
         """Remove and return the signals that came too late for this history."""

@@ -11,7 +11,8 @@ from takeback.contract.plugin.carryover import CHUNK_SIZE, Carryover, attach_arc
 from takeback.contract.plugin.finishing import pending_step
 from takeback.contract.run import Run
 from takeback.contract.views.status import events_page, status_of
-from takeback.workflows.messages.inbox import decode, with_raw_payload
+from takeback.workflows.messages.inbox import decode
+from takeback.workflows.sdk.internals import set_raw_query_handler
 from takeback.workflows.sdk.waiting import now
 
 _EVENTS_IN_STATE = 100
@@ -63,9 +64,9 @@ def set_query_handlers(current: Callable[[], Carryover | None], more: Callable[[
         start = int(fields(query).get("index", 0)) * CHUNK_SIZE
         return carryover().pack()[start : start + CHUNK_SIZE]
 
-    workflow.set_query_handler(names.STATUS_QUERY, with_raw_payload(status))
-    workflow.set_query_handler(names.STATE_QUERY, with_raw_payload(state))
-    workflow.set_query_handler(names.ENTRIES_QUERY, with_raw_payload(entries))
-    workflow.set_query_handler(names.HOLDS_QUERY, with_raw_payload(holds))
-    workflow.set_query_handler(names.EVENTS_QUERY, with_raw_payload(events))
-    workflow.set_query_handler(names.CARRYOVER_QUERY, with_raw_payload(chunk))
+    set_raw_query_handler(names.STATUS_QUERY, status)
+    set_raw_query_handler(names.STATE_QUERY, state)
+    set_raw_query_handler(names.ENTRIES_QUERY, entries)
+    set_raw_query_handler(names.HOLDS_QUERY, holds)
+    set_raw_query_handler(names.EVENTS_QUERY, events)
+    set_raw_query_handler(names.CARRYOVER_QUERY, chunk)

@@ -23,6 +23,10 @@ class Visibility:
         self._agent: str | None = None
         self._stuck = self._not_redone = 0
         self._had_failing_step = False
+        self._memo: Json = {}
+        self._unsent: Json = {}
+        self.waits_for_end = False
+        """The workflow is about to close, so a mere change of the agent's status can go with its last `upsert`."""
 
     def attributes(self) -> TypedSearchAttributes | None:
         """The search attributes for a workflow that takes the run over."""
@@ -32,6 +36,14 @@ class Visibility:
         return TypedSearchAttributes(
             [SearchAttributePair(_STATE, state), SearchAttributePair(_NEEDS_PERSON, needs_person)]
         )
+
+    def upsert(self, memo: Json) -> None:
+        """Write these keys of the memo, with those that have waited."""
+        if unsent := self._unsent | memo:
+            changed = {key: value for key, value in unsent.items() if self._memo.get(key, self) != value}
+            workflow.upsert_memo(changed or unsent)  # A history that has this command must get it again.
+            self._memo |= unsent
+            self._unsent = {}
 
     def show(self, run: RunState, routine: bool = False) -> None:
         """Update the memo and the search attributes, if they have changed.
@@ -63,7 +75,10 @@ class Visibility:
             memo[names.NOT_REDONE_MEMO] = not_redone
         if (phase := _phase(current)) and phase != _phase(self._shown):
             memo[names.SINCE_MEMO] = workflow.now().isoformat()
-        workflow.upsert_memo(memo if self._shown else {**self._first_memo, **memo})
+        if self.waits_for_end and current == self._shown and not current[1]:
+            self._unsent |= memo
+        else:
+            self.upsert(memo if self._shown else {**self._first_memo, **memo})
         if self._registered and current != self._shown:
             workflow.upsert_search_attributes([_STATE.value_set(current[0]), _NEEDS_PERSON.value_set(current[1])])
         self._shown = current

@@ -28,6 +28,7 @@ Completion: TypeAlias = "workflow_completion.WorkflowActivationCompletion"
 ActivityTask: TypeAlias = "activity_task.ActivityTask"
 Activate: TypeAlias = Callable[[Activation], Completion]
 
+_RAW = [RawValue]
 QUERY_WITHOUT_A_TASK = "legacy_query"
 """The id of a query that came by itself, and not with a workflow task."""
 
@@ -58,6 +59,32 @@ def handler_types(workflow_class: type, name: str, is_update: bool) -> Sequence[
 
 def _workflow_definition(workflow_class: type) -> Any:
     return TEMPORALIO.get(workflow, "_Definition.from_class")(workflow_class)
+
+
+def set_raw_signal_handler(name: str, handler: Callable[..., None]) -> None:
+    """Register a handler that gets its one payload as it is, and any other number of them decoded.
+
+    The public way inspects each handler's signature, which for a run's fifty is a fifth of what a short run costs.
+    """
+    runtime = _runtime()
+    definition = TEMPORALIO.get(workflow, "_SignalDefinition")(name, handler, False, arg_types=_RAW)
+    TEMPORALIO.get(runtime, "_signals")[name] = definition
+    for job in TEMPORALIO.get(runtime, "_buffered_signals").pop(name, ()):
+        TEMPORALIO.get(runtime, "_process_signal_job")(definition, job)
+
+
+def set_raw_update_handler(name: str, handler: Callable[..., Any], validator: Callable[..., None] | None) -> None:
+    definition = TEMPORALIO.get(workflow, "_UpdateDefinition")
+    TEMPORALIO.get(_runtime(), "_updates")[name] = definition(name, handler, False, arg_types=_RAW, validator=validator)
+
+
+def set_raw_query_handler(name: str, handler: Callable[..., Any]) -> None:
+    definition = TEMPORALIO.get(workflow, "_QueryDefinition")
+    TEMPORALIO.get(_runtime(), "_queries")[name] = definition(name, handler, False, arg_types=_RAW)
+
+
+def _runtime() -> object:
+    return TEMPORALIO.get(workflow, "_Runtime.current")()
 
 
 def allow_pending_at_exit(task: "asyncio.Task[Any]") -> None:

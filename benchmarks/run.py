@@ -47,6 +47,7 @@ PARTS: dict[str, tuple[str, ...]] = {
     "wiped-database": (),
     "hooks": (),
     "found-database": (),
+    "plugin-load": ("size",),
     "load": ("size",),
     "idle": ("size",),
     "growth": ("size",),

@@ -7,7 +7,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
@@ -75,7 +75,7 @@ class ExpiredRuns:
         facts = await self._namespace.facts()
         return bool(facts.retention) and facts.id == run.namespace_id and time.time() - run.since > facts.retention
 
-    async def _any_goes_on(self, run: RunInStore, executions: list[tuple[str | None, WorkflowExecution]]) -> bool:
+    async def _any_goes_on(self, run: RunInStore, executions: Sequence[tuple[str | None, WorkflowExecution]]) -> bool:
         for key, execution in executions:
             is_starting = key is None and is_open(execution) and execution.workflow_type == names.KEEPER_WORKFLOW
             if is_starting or (key == run.key and await self._goes_on(execution)):
@@ -109,7 +109,8 @@ class ExpiredRuns:
 
 
 async def _key_of(execution: WorkflowExecution) -> str | None:
-    return await execution.memo_value(names.KEY_MEMO, None)
+    key: str | None = await execution.memo_value(names.KEY_MEMO, None)
+    return key
 
 
 async def sweep_on_schedule(client: Client, store: StepStore, tables: Tables) -> None:

@@ -53,7 +53,7 @@ def _tell_a_person(watched: Json, answer: Json) -> NoReturn:
     key = hashlib.sha256(info.run_id.encode()).hexdigest()[:32]
     run = stranded_run(info.workflow_id, key, watched["run"], watched["summary"], answer["why"], now())
     workflow.continue_as_new(
-        {"luggage": CarryoverPayload(packed=run.pack()).wire(), "channels": answer["channels"]},
+        args=[{"luggage": CarryoverPayload(packed=run.pack()).wire(), "channels": answer["channels"]}],
         workflow=names.KEEPER_WORKFLOW,
         memo={names.LABEL_MEMO: run.state.setup.label, names.ORIGIN_MEMO: info.run_id},
     )

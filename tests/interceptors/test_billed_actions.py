@@ -4,9 +4,7 @@ import re
 from pathlib import Path
 
 from support.harness.plugin_worker import eventually
-from support.workflows.journaling_activities import JournalingSteps, plain
-from support.workflows.trips import WORKFLOWS
-from takeback.activities.finished_runs import describe
+from takeback.activities import plugin_activities
 from takeback.contract import names
 
 MANUAL = Path(__file__).parents[2] / "docs" / "finished-runs.md"
@@ -36,8 +34,8 @@ def billed_in(history):
     return total + len(tasks_with_markers)
 
 
-async def test_the_manual_says_what_a_run_is_billed(unstarted_worker, project, monkeypatch):
-    monkeypatch.setenv("TAKEBACK_HOME", str(project.home))
+async def test_the_manual_says_what_a_run_is_billed(unstarted_worker, monkeypatch):
+    monkeypatch.setattr(plugin_activities, "_LOCAL_WAIT", 60)  # A slow machine would be billed for asking again.
     served, client, counted = unstarted_worker, unstarted_worker.client, {}
 
     async def billed(*ids):
@@ -50,8 +48,7 @@ async def test_the_manual_says_what_a_run_is_billed(unstarted_worker, project, m
 
     async with served.worker(plugin=None, max_cached_workflows=10):
         bare = await billed((await finished("book a")).id)
-    options = {"workflows": [*WORKFLOWS, JournalingSteps], "activities": [*served.world.activities, plain]}
-    async with served.worker(max_cached_workflows=10, **options):
+    async with served.worker(max_cached_workflows=10):
         run = await finished("book a")
         counted["a workflow that finishes"] = await billed(run.id) - bare
         counted["each declared step"] = await billed((await finished("book b", "book c")).id) - await billed(run.id) - 1
@@ -66,16 +63,5 @@ async def test_the_manual_says_what_a_run_is_billed(unstarted_worker, project, m
         counted["the first request, which starts the keeper"] = started = await billed(keeper, claim)
         await run.do("rollback")
         counted["a rollback, besides one for each compensation"] = await billed(keeper, claim) - started - 1
-
-        mailing = await served.begin("JournalingSteps", str(project.path), ["plain: post a", "wait: "])
-        await mailing.when(lambda status: status["actions"] and status["actions"][0]["summary"] == "a has left")
-        query = f"TaskQueue = '{served.queue}' AND WorkflowType = '{names.HELD_WORKFLOW}'"
-        [watch] = await eventually(lambda: listed(client, query))
-        await client.get_workflow_handle(watch).result()
-        print("watch", await billed(watch), await billed(mailing.id), counted, bare)
     rows = dict(re.findall(r"(?m)^\| (.+?) \| (\d+) \|", MANUAL.read_text()))
     assert {what: int(number) for what, number in rows.items()} == counted
-
-
-async def listed(client, query):
-    return [each.id async for each in client.list_workflows(query)]

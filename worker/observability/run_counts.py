@@ -52,7 +52,7 @@ class RunCounts:
 
     def gauges(self) -> list[Metric]:
         rows = (
-            ("runs_open", "Runs that are not closed.", self.open),
+            ("runs_open", "Runs that have an open workflow.", self.open),
             ("runs_waiting_for_person", "Runs that need a person.", self.waiting),
             ("stuck_actions", "Actions that stay in effect after a revert, and wait for a person.", self.stuck),
             ("longest_wait_seconds", "How long the run that has waited longest has waited.", self.longest_wait),

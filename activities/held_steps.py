@@ -4,8 +4,6 @@ from contextlib import suppress
 
 from temporalio.client import (
     Client,
-    WorkflowExecution,
-    WorkflowExecutionDescription,
     WorkflowExecutionStatus,
     WorkflowQueryFailedError,
 )
@@ -32,14 +30,6 @@ async def start_watch(client: Client, workflow_id: str, run_id: str | None, step
         )
 
 
-async def _reset_since(client: Client, run_id: str, keeper: WorkflowExecution) -> WorkflowExecutionDescription | None:
-    """The execution to which a keeper's workflow has been reset. That takes the run over, and terminates the keeper."""
-    origin_id = await keeper.memo_value(names.ORIGIN_MEMO, None)
-    origin = await describe(client, run_id, origin_id) if origin_id else None
-    reset_to = origin.raw_description.workflow_extended_info.reset_run_id if origin else None
-    return await describe(client, run_id, reset_to) if reset_to else None
-
-
 async def check(client: Client, question: Json) -> Json:
     """Find out what has become of a step, and start the keeper of a workflow that was cut off while it was pending.
 
@@ -49,8 +39,6 @@ async def check(client: Client, question: Json) -> Json:
     if execution is None:
         return {"step": "stranded", "why": "its history is gone"}
     holder = await last_holder(client, execution)
-    if not is_open(holder) and (reset := await _reset_since(client, question["run"], holder)):
-        holder = await last_holder(client, reset)
     was_stopped = holder.status in (WorkflowExecutionStatus.TERMINATED, WorkflowExecutionStatus.TIMED_OUT)
     if not (is_open(holder) or was_stopped):
         return {"step": "done"}

@@ -75,8 +75,8 @@ class Morgue(PluginWorker):
         assert await self.ends(run) is None
         return ["hire a", "dismiss a", "hire a", "hire reluctant"]
 
-    async def kept(self, id):
-        assert await self.ends(await self.begin(id, "Hiring", "hire a")) is None
+    async def kept(self, id, name="Hiring"):
+        assert await self.ends(await self.begin(id, name, "hire a")) is None
         await self.client.start_workflow(
             names.KEEPER_WORKFLOW,
             id=names.keeper_id(id),
@@ -101,7 +101,7 @@ POINTS = {
     "saga": ["after takeback.begin", *around("hire a", "hire b", "dismiss b", "dismiss a")],
     "local": ["after hire a", "after dismiss a"],
     "started_again": ["after dismiss a", "as it continues as new", "as it begins again"],
-    "kept": [*around(names.RECORD_ACTIVITY, names.CLAIM_ACTIVITY), "as the keeper begins", "after dismiss a"],
+    "kept": ["before the keeper is started", "after the keeper is started", "as the keeper begins", "after dismiss a"],
 }
 
 
@@ -133,6 +133,15 @@ async def test_a_kill_at_any_point_loses_and_repeats_nothing_and_each_event_has_
         morgue.collector.spans.clear()
         assert await morgue.saga(used) * 2 == morgue.ledger.changes(used)
         await eventually(lambda: {span.trace_id for span in morgue.collector.spans} - traces)
+
+
+@pytest.mark.long
+async def test_a_kill_while_the_journal_is_recorded_or_claimed_loses_and_repeats_nothing(morgue):
+    cases = [(morgue.id(point), point) for point in around(names.RECORD_ACTIVITY, names.CLAIM_ACTIVITY)]
+    with morgue.killing(cases, linger=0):
+        for id, _ in cases:  # In turn, since a run whose step has timed out starts its keeper at once.
+            assert await morgue.kept(id, "PatientHiring") == morgue.ledger.changes(id)
+            assert [call for call, _, _ in morgue.ledger.calls(id)].count("hire a") == 1
 
 
 async def test_a_step_that_is_not_safe_is_never_run_again_and_its_outcome_is_unknown(morgue):

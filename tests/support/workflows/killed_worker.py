@@ -146,7 +146,7 @@ async def follow(plan):
         await execute(verb, who, start_to_close_timeout=TIMEOUT, retry_policy=policy)
 
 
-@recoverable
+@recoverable(undo_window="90d")  # Longer than the retention, so it starts its keeper.
 @workflow.defn
 class Hiring:
     @workflow.run
@@ -160,6 +160,15 @@ class HiringSaga:
     @workflow.run
     async def run(self, plan: list) -> None:
         await follow(plan)
+
+
+@recoverable
+@workflow.defn
+class PatientHiring:
+    @workflow.run
+    async def run(self, plan: list) -> None:
+        for line in plan:
+            await workflow.execute_activity(hire, line.split()[1], start_to_close_timeout=timedelta(minutes=1))
 
 
 class InActivities(ActivityInboundInterceptor):
@@ -223,7 +232,7 @@ async def work(address, queue, plugin):
     await Worker(
         await Client.connect(address, plugins=[plugin]),
         task_queue=queue,
-        workflows=[Hiring, HiringSaga],
+        workflows=[Hiring, HiringSaga, PatientHiring],
         activities=[hire, poach, announce],
         interceptors=[Points()],
         max_cached_workflows=0,

@@ -171,3 +171,16 @@ async def test_a_keeper_that_is_reset_still_knows_what_it_has_undone(pair, ledge
     await reset(pair, keeper, await point_before(pair, keeper, "refund"))
     assert await run.actions() == [("Charge 1", "done"), ("Charge 2", "reverted")]
     assert ledger.standing() == ["charge:1"] and pair.ran().count(("a", "refund")) == 1
+
+
+async def test_a_reset_to_the_first_task_replays_with_updates_and_signals_in_it(pair, ledger):
+    run = await pair.begin("Order", ["charge 1", "wait", "wait"])
+    await has_done(run, 1)
+    await run.do("checkpoint")
+    await run.handle.signal("go")
+    await reset(pair, run, ((await run.handle.describe()).run_id, (await task_ends(run, 1))[0]))
+    assert "ran a1 (Charge 1); received checkpoint" in (await held(run))["failure"]["message"]
+    await run.do("retry")
+    await run.handle.signal("go")
+    assert await run.result() == 0 and ledger.standing() == ["charge:1"]
+    await all_replay(pair, run)

@@ -4,6 +4,7 @@ When the upper bound in pyproject.toml is raised, this is the module to check. I
 """
 
 import asyncio
+import copy
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass
@@ -159,6 +160,10 @@ def before_reset(notice: Callable[[], None]) -> None:
     def look(activation: Activation, activate: Activate) -> Completion:
         if any(job.HasField("update_random_seed") for job in activation.jobs):
             notice()
+            # Of the messages that a reset delivers again, a replay gives the updates last, and a worker does not.
+            jobs = sorted(map(copy.deepcopy, activation.jobs), key=lambda job: job.HasField("do_update"))
+            del activation.jobs[:]
+            activation.jobs.extend(jobs)
         return activate(activation)
 
     around_activations(look)

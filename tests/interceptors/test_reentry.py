@@ -173,7 +173,7 @@ async def test_a_rollback_after_a_cancel_also_starts_the_run_again(plugin_worker
 
 
 async def test_a_local_activity_that_must_not_be_repeated_runs_as_a_regular_one(plugin_worker):
-    run = await plugin_worker.start("Trip", "local book a", "local stray x", "local mail y")
+    run = await plugin_worker.start("Trip", "local book a", "local-stray x", "local mail y")
     await run.result()
     events = (await run.handle.fetch_history()).events
     regular = {event.activity_task_scheduled_event_attributes.activity_type.name for event in events}

@@ -156,6 +156,8 @@ class Planned:
                 return await self.call(*rest.split(" ", 1))
             case "stray":
                 return await self.call(verb, rest, policy=None)
+            case "local-stray":
+                return await self.call("stray", rest, local=True, policy=None)
             case "eager":
                 return await self.call(*rest.split(" ", 1), seconds=2)
         return await self.call(verb, rest)

@@ -99,7 +99,7 @@ class Framework:
         return {}
 
     def tools_in(self, value: object) -> Iterable[tuple[str, object]]:
-        """List the names and the functions of the tools in one of a module's variables, such as an agent."""
+        """List the names and the functions of the tools in a value, such as a tool or an agent."""
         return ()
 
     def unseen_in(self, plugin: object) -> Iterable[str]:

@@ -22,6 +22,7 @@ from takeback.worker.plugin.declaration_checks import (
     rules_of,
     tool_of,
 )
+from takeback.worker.plugin.tool_names import names_as_tools
 from takeback.workflows.sdk.internals import activity_name, run_method, workflow_name
 
 
@@ -76,6 +77,7 @@ class Registration:
 
     def _register_imported(self, runs_tools: bool) -> None:
         found: dict[str, list[Any]] = {}
+        functions = []
         for target in declarations.everything_marked():
             if isinstance(target, type):
                 with suppress(TakebackError):
@@ -83,8 +85,9 @@ class Registration:
             elif name := activity_name(target):
                 found.setdefault(f"activity:{name}", []).append(target)
             elif runs_tools:
-                for name in _names_as_tool(target):
-                    found.setdefault(f"function:{name}", []).append(target)
+                functions.append(target)
+        for name, function in names_as_tools(functions):
+            found.setdefault(f"function:{name}", []).append(function)
         for key, targets in found.items():
             # Of two functions with one name, nothing tells which a call means. Undeclared is the safe reading.
             # A script that imports itself has each function twice, so the functions in declarations go by name.
@@ -137,14 +140,6 @@ class Registration:
             self.approve[key] = declared.approve
         if tool.undo and own:
             self.compensations[tool.undo.activity] = _bound(blame, declared.undo, function)
-
-
-def _names_as_tool(function: Function) -> list[str]:
-    """A function's own name, and those under which the tools and agents of its module offer it to a model."""
-    values = list(getattr(function, "__globals__", {}).values())
-    values += [item for value in values if type(value) in (list, tuple) for item in value]
-    tools = (tool for value in values for framework in FRAMEWORKS for tool in framework.tools_in(value))
-    return sorted({function.__name__, *(name for name, inner in tools if inner is function)})
 
 
 def _comparable(declared: StepDeclaration) -> tuple[StepDeclaration, object]:

@@ -7,15 +7,17 @@ import shlex
 import subprocess
 import uuid
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.client import Client, WorkflowFailureError
+from temporalio.common import RetryPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from support.harness.plugin_worker import PluginWorker, eventually, replay
+from support.workflows.short_lived import FailingAttempt
 from support.workflows.trips import Chat
 from takeback.activities import workflow_lookup
 from takeback.activities.finished_runs import awaits_keeper, describe, ending_of, is_open
@@ -176,3 +178,18 @@ async def test_a_keeper_starts_at_once_if_the_retention_may_not_be_read(served, 
     monkeypatch.setattr(served.client.workflow_service, "describe_namespace", refuse)
     run = await finished(served, "book a")
     assert is_open(await describe(served.client, names.keeper_id(run.id)))
+
+
+async def test_a_keepers_id_means_the_attempt_before_one_that_is_open(unstarted_worker):
+    served = unstarted_worker
+
+    async def is_between_attempts():
+        newest = await run.handle.describe()
+        return newest.run_id != newest.raw_info.first_run_id
+
+    async with served.worker(workflows=[FailingAttempt], max_cached_workflows=10):
+        run = await served.begin("FailingAttempt", "a", retry_policy=RetryPolicy(timedelta(hours=1)))
+        await eventually(is_between_attempts)
+        assert await describe(served.client, names.keeper_id(run.id)) is None
+        assert (await served.run(names.keeper_id(run.id)).do("rollback"))["reverted"] == ["a1"]
+    await run.handle.terminate()

@@ -11,6 +11,8 @@ from temporalio.worker import UnsandboxedWorkflowRunner
 
 from support.harness.plugin_worker import chain, eventually, replay
 from takeback import CompensationFailed, RecoveryPlugin, reversible
+from takeback.activities.finished_runs import describe
+from takeback.contract import names
 from takeback.workflows.hosts import owed
 
 OFTEN = RetryPolicy(timedelta(milliseconds=100), maximum_interval=timedelta(milliseconds=400))
@@ -168,3 +170,16 @@ async def test_a_saga_that_is_reset_while_it_owes_builds_nothing_on_that_step(se
         await run.when(lambda status: status["waitsForOwed"])
         world.fail("release a", 0)
         assert await run.result() == ["a#2", "b#3"] and world.booked == ["a", "b"]
+
+
+async def test_what_a_terminated_workflow_owes_is_tried_again_with_no_request(serve, unstarted_worker):
+    world = unstarted_worker.world
+    world.fail("release a")
+    async with serve(OFTEN):
+        run = await booked(unstarted_worker, "Trip", "book a")
+        assert (await run.do("rollback"))["failed"] == ["a1"]
+        await run.handle.terminate()
+        await eventually(lambda: describe(unstarted_worker.client, names.keeper_id(run.id)))
+        world.fail("release a", 0)
+        await eventually(lambda: not world.booked)
+        await run.when(lambda status: status["actions"][0]["status"] == "reverted")

@@ -5,6 +5,7 @@ import os
 from datetime import timedelta
 
 from temporalio import activity, workflow
+from temporalio.exceptions import ApplicationError
 
 from support.servers.smtp import new_mail
 from takeback import journaled, recoverable, reversible
@@ -53,3 +54,12 @@ class BriefStep:
     @workflow.run
     async def run(self, folder: str, words: str) -> None:
         await workflow.execute_activity("plain", args=[folder, words], start_to_close_timeout=timedelta(minutes=2))
+
+
+@recoverable(on_failure="raise")
+@workflow.defn
+class FailingAttempt:
+    @workflow.run
+    async def run(self, hotel: str) -> None:
+        await workflow.execute_activity("book", hotel, start_to_close_timeout=timedelta(minutes=2))
+        raise ApplicationError("Try again later.")

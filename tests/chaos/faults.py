@@ -22,7 +22,7 @@ _IN_ORDER = (
     ("checkpoint", "undo", "resume"),
 )
 
-_MOST_RESETS = 4
+_MOST_RESETS = 6
 """Of one run. Each has the code start again, and a run must get to its end."""
 _REPEATED = 4
 _DECISIONS = ("approve", "approve", "reject")

@@ -27,10 +27,10 @@ FAULTS = {
     "cut the connection": (7, 4),
     "fill the store's disk": (8, 3),
     "fill the workspaces' disk": (6, 2),
-    "repeat signals": (8, 12),
+    "repeat signals": (8, 14),
     "reorder signals": (8, 10),
-    "reset a workflow": (7, 14),
-    "race approvals": (7, 16),
+    "reset a workflow": (7, 10),
+    "race approvals": (7, 18),
 }
 """How many of each in a hundred: among runs of every kind, and among the plugin's alone."""
 

@@ -68,7 +68,8 @@ async def test_a_saga_that_has_refunded_does_not_ship_for_nothing(pair, ledger):
     status = await held(run)
     assert "ran a2 (ship); compensated a1 (Charge 20)" in status["failure"]["message"]
     assert dict(await run.actions())["Charge 20"] == "reverted" and ledger.standing() == []
-    assert "compensated a1 (Charge 20)" in pair.cli.takeback("status", "--run", run.id, expect=None).stdout
+    assert "compensated a1 (Charge 20)" in pair.cli.takeback("status", "--run", run.id).stdout
+    assert "Charge 20" in pair.cli.takeback("retry", "--dry-run", "--run", run.id).stdout
 
     await run.do("retry")
     await run.result()
@@ -163,6 +164,7 @@ async def test_a_branch_that_does_not_replay_is_read_from_its_history(two_worker
     assert ledger.standing() == ["ship"]
 
 
+@pytest.mark.long
 async def test_a_keeper_that_is_reset_still_knows_what_it_has_undone(pair, ledger):
     run = await pair.begin("Order", ["charge 1", "charge 2"])
     await run.result()
@@ -173,6 +175,7 @@ async def test_a_keeper_that_is_reset_still_knows_what_it_has_undone(pair, ledge
     assert ledger.standing() == ["charge:1"] and pair.ran().count(("a", "refund")) == 1
 
 
+@pytest.mark.long
 async def test_a_reset_to_the_first_task_replays_with_updates_and_signals_in_it(pair, ledger):
     run = await pair.begin("Order", ["charge 1", "wait", "wait"])
     await has_done(run, 1)
@@ -184,3 +187,32 @@ async def test_a_reset_to_the_first_task_replays_with_updates_and_signals_in_it(
     await run.handle.signal("go")
     assert await run.result() == 0 and ledger.standing() == ["charge:1"]
     await all_replay(pair, run)
+
+
+@pytest.mark.long
+async def test_a_child_is_not_started_twice_and_a_person_can_end_the_run_by_hand(pair, ledger):
+    run = await pair.begin("Order", ["charge 1", "child 2", "charge 3"])
+    await run.result()
+    point = await point_before(pair, run, "charge")
+    await reset(pair, run, point)
+    await held(run)
+    await run.do("retry")
+    await run.result()
+    await reset(pair, run, point)
+    await held(run)
+    await run.hand_back(result=7)
+    assert await run.result() == 7 and ledger.standing() == ["charge:1", "charge:2", "charge:3"]
+    await run.do("rollback")
+    assert ledger.standing() == []
+
+
+async def test_a_step_that_a_reset_has_cut_off_is_not_run_again_unforced(pair, ledger):
+    ledger.set("slow")
+    run = await pair.begin("Order", ["charge 1"])
+    await eventually(pair.ran)
+    await reset(pair, run, await point_before(pair, run, "charge"))
+    await held(run)
+    await run.do("rollback")
+    assert await run.actions() == [("Charge 1", "stuck")]
+    assert "a1 was in flight at a reset" in (await run.refusal("retry")).reason
+    assert pair.ran() == [("a", "charge"), ("a", "refund")]

@@ -59,12 +59,6 @@ def quote(amount: int) -> None:
     pass
 
 
-@irreversible(approve=True)
-@activity.defn
-def wire(amount: int) -> None:
-    Ledger().write("wire", current_key())
-
-
 class Plan:
     def __init__(self):
         self.goes = 0
@@ -85,6 +79,8 @@ class Plan:
                 self.goes -= 1
             elif name == "sleep":
                 await workflow.sleep(int(amount) / 1000)
+            elif name == "child":
+                await workflow.execute_child_workflow("Order", [f"charge {amount}"])
             elif name == "continue":
                 workflow.continue_as_new(plan[number + 1 :])
             else:

@@ -13,6 +13,7 @@ from support.paths import ROOT
 from support.servers.aws import KEYS, REGION, aws, new_name  # noqa: F401
 from support.servers.http_shop import shop, shops  # noqa: F401
 from support.workflows.publishing import Publishing
+from takeback import journaled, reversible
 from takeback.effects import cloud
 
 pytestmark = pytest.mark.long
@@ -50,6 +51,7 @@ async def test_steps_that_share_a_client_are_taken_back_each_by_itself(unstarted
     monkeypatch.setenv("TAKEBACK_HOME", str(project.home))
     s3, name = aws.client(cloud.track(aws.session()), "s3"), new_name()
 
+    @reversible(undo=journaled)
     @activity.defn(name="publish")
     def publish(text: str) -> None:
         s3.create_bucket(Bucket=name)

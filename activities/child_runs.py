@@ -7,7 +7,7 @@ from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHistoryEv
 from temporalio.service import RPCError, RPCStatusCode
 
 from takeback.activities.finished_runs import describe, is_open
-from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun, find, handle_for_requests
+from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun, find, handle_for_requests, looked_up_update_id
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.text import some
@@ -85,7 +85,9 @@ async def _ask_run(client: Client, question: Json, found: FoundRun | None) -> Js
     if status["anythingInEffect"] and not status["closed"]:
         handle = await handle_for_requests(client, found)
         fields = {**request, "to": names.START_CHECKPOINT, "reason": "Its parent is being rolled back."}
-        reply = await handle.execute_update(names.handler("rollback"), fields, rpc_timeout=CALL_TIMEOUT)
+        reply = await handle.execute_update(
+            names.handler("rollback"), fields, id=looked_up_update_id(), rpc_timeout=CALL_TIMEOUT
+        )
         status = await handle.query(names.STATUS_QUERY, rpc_timeout=CALL_TIMEOUT)
         if status["pending"] or reply["code"] == names.MOVING:
             return None
@@ -106,11 +108,11 @@ async def _find_child(client: Client, question: Json) -> FoundRun | None:
     for workflow_id, run_id in (
         (id, question["runId"] if is_reused else None),
         (names.keeper_id(id, key), None),
-        (names.keeper_id(id), None),
     ):
         if found := await _find_with_key(client, question, workflow_id, run_id):
             return found
-    return None
+    keeper = await describe(client, names.keeper_id(id))  # Its id alone would mean the newest run.
+    return await _find_with_key(client, question, keeper.id, keeper.run_id) if keeper else None
 
 
 async def _find_with_key(client: Client, question: Json, workflow_id: str, run_id: str | None) -> FoundRun | None:

@@ -1,6 +1,5 @@
 """Passes a finished run to its keeper through its closed history: records the journal, and lets one keeper take it."""
 
-import asyncio
 from contextlib import suppress
 
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowQueryFailedError
@@ -9,11 +8,10 @@ from temporalio.service import RPCError
 from takeback.activities import finished_runs
 from takeback.activities.finished_runs import CALL_TIMEOUT, describe, ending_of, how_cut_off, is_open, last_holder
 from takeback.activities.namespace_facts import NamespaceReader
+from takeback.activities.reused_ids import move_aside
 from takeback.activities.workflow_lookup import find_orphan, keeper_memo
 from takeback.contract import names
 from takeback.contract.json_type import Json
-
-_TRIES_FOR_THE_ID = 10
 
 
 class Handover:
@@ -26,22 +24,10 @@ class Handover:
         """Return the journal, which puts it in the history. None if the run needs its keeper now."""
         if (await self._namespace.facts()).retention < order["seconds"]:
             return None
-        if order["freeId"] and not await self._free(order["freeId"]):
+        if order["freeId"] and not await move_aside(self._client, order["freeId"]):
             return None
         journal: Json = order["journal"]
         return journal
-
-    async def _free(self, keeper_id: str) -> bool:
-        """Move an earlier run's keeper aside, since a signal to this id is meant for the newest run."""
-        for tried in range(_TRIES_FOR_THE_ID):
-            if not is_open(keeper := await describe(self._client, keeper_id)):
-                return True
-            assert keeper
-            with suppress(RPCError):
-                handle = self._client.get_workflow_handle(keeper_id, run_id=keeper.run_id)
-                await handle.signal(names.STEP_ASIDE_SIGNAL, rpc_timeout=CALL_TIMEOUT)
-            await asyncio.sleep(0.05 * (tried + 1))
-        return False
 
     async def claim(self, order: Json) -> Json:
         """Give a keeper the run that it was started for.

@@ -16,7 +16,7 @@ from temporalio.client import Client
 from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.service import RPCError
 
-from takeback.activities import abandoned_branches, child_runs, held_steps
+from takeback.activities import abandoned_branches, child_runs, held_steps, reused_ids
 from takeback.activities.alerts import send_alert
 from takeback.activities.handover import Handover
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, is_keeper_confirmed, start_keeper
@@ -83,7 +83,7 @@ class PluginActivities:
 
     def all(self) -> list[Callable[..., Any]]:
         of_keepers: list[Callable[..., Any]] = [self.keep, self.verify_keeper, self.record_journal, self.claim_journal]
-        of_keepers += [self.watch_held, self.check_held]
+        of_keepers += [self.pass_on, self.watch_held, self.check_held]
         return [self.begin, self.pack, self.fetch, self.ask_child, *of_keepers, self.notify, self.read_abandoned_branch]
 
     @activity.defn(name=names.BEGIN_ACTIVITY)
@@ -134,6 +134,11 @@ class PluginActivities:
     @activity.defn(name=names.CLAIM_ACTIVITY)
     async def claim_journal(self, order: Json) -> Json | None:
         return await self._background.poll(order, lambda: self._handover.claim(order))
+
+    @activity.defn(name=names.PASS_ON_ACTIVITY)
+    async def pass_on(self, request: Json) -> bool:
+        info = activity.info()
+        return await reused_ids.pass_on(self._client, info.workflow_id or "", info.workflow_run_id, request)
 
     @activity.defn(name=names.WATCH_HELD_ACTIVITY)
     async def watch_held(self, step: Json) -> None:

@@ -1,6 +1,7 @@
 """Finds the workflow that answers for a run now: its own, or its keeper, which it starts if there is none yet."""
 
 import asyncio
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -30,6 +31,7 @@ from takeback.activities.finished_runs import (
     is_open,
     last_holder,
 )
+from takeback.activities.reused_ids import move_aside, newer_run
 from takeback.contract import names
 from takeback.contract.json_type import Json
 
@@ -56,10 +58,8 @@ class FoundRun:
 async def find(client: Client, workflow_id: str, run_id: str | None = None, asked: Json | None = None) -> FoundRun:
     """Find the workflow that answers for a run, with its status. `asked` goes to the status query."""
     is_keepers_id = workflow_id.startswith(names.KEEPER_PREFIX)
-    if is_keepers_id and not run_id and not is_open(await describe(client, workflow_id)):
-        named = await execution_named(client, workflow_id)
-        if named and (await ending_of(named) or how_cut_off(named)):
-            return await _find_after(client, named, asked)
+    if is_keepers_id and not run_id and (found := await _find_by_keepers_id(client, workflow_id, asked)):
+        return found
     try:
         return await _find(client, client.get_workflow_handle(workflow_id, run_id=run_id), asked)
     except RPCError as error:
@@ -67,6 +67,36 @@ async def find(client: Client, workflow_id: str, run_id: str | None = None, aske
             raise
         # Its history may have expired while it can still be undone.
         return await _find(client, client.get_workflow_handle(names.keeper_id(workflow_id)), asked)
+
+
+async def _find_by_keepers_id(client: Client, id: str, asked: Json | None) -> FoundRun | None:
+    """None if the workflow of this very id answers."""
+    keeper = await describe(client, id)
+    if keeper and is_open(keeper):
+        if newer := await newer_run(client, keeper):
+            return await _find_after(client, newer, asked)
+        named = None if await _origin_of(keeper) else await execution_named(client, id)
+        is_passed_over = named and await _is_on_wrong_queue(keeper, named)
+        return await _find_after(client, named, asked) if named and is_passed_over else None
+    usual_id, _, execution_id = id.rpartition("/")
+    usual = await describe(client, usual_id) if usual_id.startswith(names.KEEPER_PREFIX) else None
+    if usual and await _origin_of(usual) == execution_id and await newer_run(client, usual):
+        # Its status must show an id at which plain signals reach it.
+        await move_aside(client, usual.id, usual.run_id)
+        return await _find(client, client.get_workflow_handle(usual.id, run_id=usual.run_id), asked)
+    named = await execution_named(client, id)
+    if named and (await ending_of(named) or how_cut_off(named) or (keeper and await newer_run(client, keeper))):
+        return await _find_after(client, named, asked)
+    return None
+
+
+async def _is_on_wrong_queue(keeper: WorkflowExecution | None, ended: WorkflowExecution) -> bool:
+    """Whether a signal-with-start has left this keeper on another task queue than the run's, and it has no run."""
+    return keeper is not None and keeper.task_queue != ended.task_queue and not await _origin_of(keeper)
+
+
+def looked_up_update_id() -> str:
+    return names.LOOKED_UP_UPDATE + uuid.uuid4().hex
 
 
 async def _find(client: Client, handle: WorkflowHandle[Any, Any], asked: Json | None) -> FoundRun:
@@ -172,6 +202,11 @@ async def start_keeper_for(client: Client, ended: WorkflowExecution) -> Workflow
     newest = await execution_named(client, id := names.keeper_id(workflow_id))
     if newest is None or newest.run_id != run_id:
         id = names.name_of_execution(workflow_id, run_id)
+    return await _start_keeper_as(client, ended, id)
+
+
+async def _start_keeper_as(client: Client, ended: WorkflowExecution, id: str) -> WorkflowHandle[Any, Any]:
+    workflow_id, run_id = await origin_of_run(ended)
     keeper = client.get_workflow_handle(id)
     attributes = [pair for pair in ended.typed_search_attributes if pair.key.name == names.STATE_ATTRIBUTE]
     try:
@@ -185,7 +220,10 @@ async def start_keeper_for(client: Client, ended: WorkflowExecution) -> Workflow
             rpc_timeout=CALL_TIMEOUT,
         )
     except WorkflowAlreadyStartedError:
-        if await _origin_of(await describe(client, id)) != run_id:
+        spare_id = names.keeper_id(workflow_id, run_id[-12:])
+        if await _is_on_wrong_queue(other := await describe(client, id), ended) and id != spare_id:
+            return await _start_keeper_as(client, ended, spare_id)
+        if await _origin_of(other) != run_id:
             with suppress(RPCError):
                 await keeper.signal(names.STEP_ASIDE_SIGNAL, run_id, rpc_timeout=CALL_TIMEOUT)
             raise _ask_again() from None

@@ -78,6 +78,8 @@ ENDED_LATE_SIGNAL: Final = "takeback.landed"
 FAILING_SIGNAL: Final = "takeback.failing"
 PARENT_HOLDS_SIGNAL: Final = "takeback.parent_holds"
 UNHANDLED_SIGNAL: Final = "takeback.unhandled"
+LOOKED_UP_UPDATE: Final = "takeback-looked-up-"
+"""Begins the id of an update whose sender has just found out that this workflow has the run it means."""
 STEP_ASIDE_SIGNAL: Final = "takeback.step_aside"
 START_WINDOW_SIGNAL: Final = "takeback.start_window"
 
@@ -151,13 +153,14 @@ VERIFY_ACTIVITY: Final = "takeback.verify_keeper"
 APPROVAL_ACTIVITY: Final = "takeback.needs_approval"
 RECORD_ACTIVITY: Final = "takeback.record_journal"
 CLAIM_ACTIVITY: Final = "takeback.claim_journal"
+PASS_ON_ACTIVITY: Final = "takeback.pass_on"
 WATCH_HELD_ACTIVITY: Final = "takeback.watch_held"
 CHECK_HELD_ACTIVITY: Final = "takeback.check_held"
 NOTIFY_ACTIVITY: Final = "takeback.notify"
 RESET_ACTIVITY: Final = "takeback.read_abandoned_branch"
 BOOKKEEPING_ACTIVITIES: Final = (
     *(BEGIN_ACTIVITY, PACK_ACTIVITY, FETCH_ACTIVITY, KEEP_ACTIVITY, VERIFY_ACTIVITY, RECORD_ACTIVITY),
-    *(CLAIM_ACTIVITY, WATCH_HELD_ACTIVITY, APPROVAL_ACTIVITY, NOTIFY_ACTIVITY, RESET_ACTIVITY),
+    *(CLAIM_ACTIVITY, PASS_ON_ACTIVITY, WATCH_HELD_ACTIVITY, APPROVAL_ACTIVITY, NOTIFY_ACTIVITY, RESET_ACTIVITY),
 )
 """The plugin's activities that change nothing outside Temporal, so a reset may repeat or forget them."""
 STAND_IN_ACTIVITY: Final = "takeback.notify_instead"

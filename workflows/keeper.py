@@ -10,6 +10,7 @@ from temporalio.exceptions import ApplicationError, FailureError
 
 from takeback.contract import names
 from takeback.contract.json_type import Json
+from takeback.contract.model.base import Reply
 from takeback.contract.plugin import step_views
 from takeback.contract.plugin.abandoned_branch import AbandonedBranch
 from takeback.contract.plugin.carryover import CarryoverPayload, attach_archived_steps
@@ -20,7 +21,7 @@ from takeback.workflows.held_watch import HeldWatchWorkflow, VersionedHeldWatchW
 from takeback.workflows.hosts import step_archive, step_effects
 from takeback.workflows.hosts.steps import StepHost
 from takeback.workflows.messages import queries
-from takeback.workflows.messages.inbox import decode
+from takeback.workflows.messages.inbox import QueuedRequest, decode
 from takeback.workflows.messages.plugin_inbox import PluginInbox
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.reset_watch import current_watch
@@ -86,6 +87,21 @@ class Keeper:
                     return False
         return True
 
+    async def _pass_on_if_stray(self, queued: QueuedRequest) -> bool:
+        """Send a signal on, or refuse an update, if this keeper's id has come to mean a newer run. Then step aside."""
+        request = {"name": names.handler(queued.command), "payload": queued.payload, "number": queued.number}
+        try:
+            is_stray = await local_activities.run_plugin_activity(
+                names.PASS_ON_ACTIVITY, request, local_activities.UNTIL_DONE
+            )
+        except FailureError as error:  # This fails only the workflow task, which Temporal tries again.
+            raise RuntimeError("It cannot be told which run a request is for.") from error
+        if is_stray:
+            reason = f"{workflow.info().workflow_id} now means a newer run of that id. Nothing was done."
+            queued.reply = Reply(accepted=False, code=names.MOVING, reason=reason)
+            self._id_wanted_by.append(None)
+        return bool(is_stray)
+
     async def _is_confirmed_by(self, origin: Json) -> bool:
         """Wait until the workflow that started this keeper has closed, and return whether it named this one.
 
@@ -126,6 +142,8 @@ class Keeper:
                 return
             memo = {names.LABEL_MEMO: setup.label, names.RUN_MEMO: setup.run_id, names.ORIGIN_MEMO: origin["runId"]}
         host = StepHost(carryover, self._inbox, Visibility(claimed.get("searchable", False), memo), start["channels"])
+        if host.step_log.rules.revision >= 2 and workflow.info().workflow_id == names.keeper_id(setup.run_id):
+            self._inbox.pass_on = self._pass_on_if_stray
         watch = current_watch.get()
         watch.guard(host, payload.signals)
         await watch.run(self._serve(host, start, bool(claimed)), partial(self._adopt, start))
@@ -180,6 +198,7 @@ class Keeper:
             payload = await run_transfer.pack(host)
             if deadline and await run_transfer.record_journal(host, payload, deadline, origin):
                 return
+            await self._inbox.drop_strays()
             payload.signals = self._inbox.take_all()
             if cancelled() and not state.closing:  # Continue-as-new would lose the cancel.
                 payload.signals.append((names.handler("close"), [serialize({"reason": CANCELLED_BY_TEMPORAL})]))

@@ -320,8 +320,9 @@ class Recovery:
             elif requests:
                 queued = self._current_request = requests.popleft()
                 self._limits.requests += 1
-                screened = queued.own or self.run.screen(queued.command, queued.payload, now())
-                queued.reply = screened if isinstance(screened, Reply) else await self._decide(screened)
+                if not await self._inbox.is_stray(queued):
+                    screened = queued.own or self.run.screen(queued.command, queued.payload, now())
+                    queued.reply = screened if isinstance(screened, Reply) else await self._decide(screened)
             elif archive_now():
                 await self._archive()
             self._deciding = False

@@ -161,7 +161,12 @@ async def _start_within_task(host: StepHost, start: Json) -> bool:
 
 
 async def _forward_signals(host: StepHost, keeper_id: str) -> None:
-    while await until(lambda: not host.inbox.callers) and (signals := host.inbox.take_all()):
+    while await until(lambda: not host.inbox.callers):
+        await host.inbox.drop_strays()
+        if host.inbox.callers:
+            continue
+        if not (signals := host.inbox.take_all()):
+            return
         for name, args in signals:
             with suppress(FailureError):  # The first may have closed it.
                 await workflow.get_external_workflow_handle(keeper_id).signal(name, args=[raw(arg) for arg in args])

@@ -49,7 +49,8 @@ class LaterWorkflows:
         newest = self.newest.get(run_id)
         if newest is None or newest.run_id in (origin, execution.run_id) or newest.start_time <= started:
             return run_id
-        return execution.id if is_open(execution) else names.name_of_execution(run_id, origin)
+        has_own_id = is_open(execution) and execution.id != names.keeper_id(run_id)
+        return execution.id if has_own_id else names.name_of_execution(run_id, origin)
 
 
 def _among(ids: Iterable[str]) -> str:

@@ -23,7 +23,7 @@ from temporalio.client import (
 from temporalio.service import RPCError, RPCStatusCode
 
 from takeback.activities.finished_runs import ending_of, how_cut_off
-from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun, find, handle_for_requests
+from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun, find, handle_for_requests, looked_up_update_id
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
@@ -114,6 +114,7 @@ class Operator:
                 update = await handle.start_update(
                     names.handler(command),
                     payload,
+                    id=looked_up_update_id(),
                     wait_for_stage=WorkflowUpdateStage.ACCEPTED,
                     rpc_timeout=CALL_TIMEOUT,
                 )
@@ -134,7 +135,8 @@ class Operator:
                     outgoing.discard_text()
                 raise
             unsure = " The request may still have arrived: look at the run's status."
-            raise TakebackError(error.code, error.reason.removesuffix(".") + "." + unsure) from None
+            stop = "" if error.reason.endswith((".", "?")) else "."
+            raise TakebackError(error.code, error.reason + stop + unsure) from None
         if not reply["accepted"]:
             outgoing.discard_text()
             raise TakebackError(reply["code"], reply["reason"], (await self.status(run_id))["can"])

@@ -154,6 +154,65 @@ async def test_each_run_of_a_reused_id_is_reached_and_has_one_keeper_ever(served
     assert released == ["closed", "newest", "unasked", "asked"]
 
 
+async def two_runs_of_one_id(served, old):
+    """Returns the name of the old run, and the new one, which is open."""
+    name = names.name_of_execution(old.id, (await old.handle.describe()).run_id)
+    new = await served.start("Trip", "book new", "wait never", id=old.id)
+    await new.when(lambda status: status["actionCount"] and not status["inFlight"])
+    return name, new
+
+
+@pytest.mark.parametrize("is_terminated", [False, True])
+async def test_an_old_runs_open_keeper_passes_a_signal_on_to_the_newest(served, signal_with_start, is_terminated):
+    old = await finished(served, "book old")
+    await old.status()
+    name, new = await two_runs_of_one_id(served, old)
+    if is_terminated:
+        await new.handle.terminate()
+    assert await served.operator.events(names.keeper_id(new.id)) == await served.operator.events(new.id)
+    await signal_with_start(new.id)
+    await new.when(lambda status: status["state"] == "restored")
+    assert served.world.booked == ["old"]
+    assert (await served.run(name).do("rollback"))["reverted"] == ["a1"]
+
+
+@pytest.mark.parametrize("way", ["its own name", "the id in its status", "an update"])
+async def test_only_a_request_that_names_the_old_run_reaches_it(served, signal_with_start, way):
+    old = await finished(served, "book old")
+    await old.status()
+    name, new = await two_runs_of_one_id(served, old)
+    if way == "an update":
+        reply = await served.client.get_workflow_handle(names.keeper_id(old.id)).execute_update("recovery.rollback")
+        assert (reply["accepted"], served.world.log) == (False, ["book old", "book new"])
+        return
+    if way == "its own name":
+        await signal_with_start(name.removeprefix(names.KEEPER_PREFIX))
+    else:
+        shown = (await served.run(name).status())["workflowId"]
+        await served.client.get_workflow_handle(shown).signal("recovery.rollback")
+    await served.called("release old")
+    assert (await new.status())["state"] == "acted"
+
+
+async def test_a_signal_that_has_waited_since_before_the_newer_run_is_the_old_runs(unstarted_worker, signal_with_start):
+    served = unstarted_worker
+    async with served.worker():
+        old = await finished(served, "book old")
+        await old.status()
+    await signal_with_start(old.id)
+    await served.start("Trip", "wait never", id=old.id)
+    async with served.worker():
+        await served.called("release old")
+
+
+async def test_a_keeper_on_a_mistyped_task_queue_does_not_block_the_run(served):
+    run = await finished(served, "book a")
+    id = names.keeper_id(run.id)
+    await served.client.start_workflow(names.KEEPER_WORKFLOW, id=id, task_queue="typo", start_signal="recovery.undo")
+    assert (await served.run(id).status())["state"] == "acted"
+    assert (await run.do("rollback"))["reverted"] == ["a1"]
+
+
 async def test_a_keeper_starts_at_once_if_the_history_would_go_before_the_undo_window_ends(client):
     request = RegisterNamespaceRequest(namespace=uuid.uuid4().hex)
     request.workflow_execution_retention_period.FromSeconds(86400)

@@ -4,7 +4,7 @@ They only queue requests, so that no malformed payload can fail a workflow task.
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from temporalio import workflow
@@ -29,6 +29,10 @@ class QueuedRequest:
     reply: Reply | None = None
     own: ParsedRequest | None = None
     """Set for a request that the run makes of itself, which needs no parsing."""
+    may_be_stray: bool = False
+    """It was sent to this workflow's id, which may by now stand for a newer run."""
+    number: int | None = None
+    """Which of the requests that were signalled to this history it is, from 1."""
 
 
 class Inbox:
@@ -40,16 +44,33 @@ class Inbox:
         """The run is passing to another workflow or history, and answers nothing more here."""
         self.suspended = False
         """The workflow was reset. Nothing is decided or started until the run knows what it has forgotten."""
+        self.pass_on: Callable[[QueuedRequest], Awaitable[bool]] | None = None
+        """Set by a keeper. It deals with a request that is meant for a newer run, and returns whether it was."""
+        self._signalled = 0
         self._validator = validator
         for command in names.COMMANDS:
             self._listen(command)
 
+    async def is_stray(self, queued: QueuedRequest) -> bool:
+        """Whether a request has turned out to be another run's, and must not be decided here."""
+        is_stray = bool(self.pass_on and queued.may_be_stray and await self.pass_on(queued))
+        queued.may_be_stray = False
+        return is_stray
+
+    async def drop_strays(self) -> None:
+        while queued := next((each for each in self.requests if each.may_be_stray and each.number), None):
+            if await self.is_stray(queued):
+                self.requests.remove(queued)
+
     def _listen(self, command: names.Command) -> None:
         def signal(*payloads: object) -> None:
-            self.requests.append(QueuedRequest(command, decode(payloads)))
+            self._signalled += 1
+            self.requests.append(QueuedRequest(command, decode(payloads), may_be_stray=True, number=self._signalled))
 
         async def update(*payloads: object) -> Json:
-            queued = QueuedRequest(command, decode(payloads))
+            info = workflow.current_update_info()
+            is_looked_up = info is not None and info.id.startswith(names.LOOKED_UP_UPDATE)
+            queued = QueuedRequest(command, decode(payloads), may_be_stray=not is_looked_up)
             self.requests.append(queued)
             self.callers += 1
             await until(lambda: queued.reply or self.transferring)

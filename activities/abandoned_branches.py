@@ -48,9 +48,9 @@ async def read(client: Client, declared_steps: DeclaredSteps, question: Json) ->
         branch.started += started
         reports += await branch_commands.reports(client, execution, events)
         # What an earlier reset has made knows less than the branch before it, unless it has gone on by itself.
-        is_its_own = commands or execution.run_id == base.run_id or not _was_made_by_reset(execution, events)
-        # Temporal answers no query for a workflow that was closed before a worker had finished its first task.
-        if is_its_own and any(event.HasField("workflow_task_completed_event_attributes") for event in events):
+        is_copy = execution.run_id != base.run_id and _was_made_by_reset(execution, events)
+        # With no finished task, a copy has not noticed its reset, and any other workflow answers no query.
+        if _has_finished_a_task(events[own_reset if is_copy else 0 :]) and (commands or not is_copy):
             holders.append(execution)
     if branch.commands or question["needsJournal"]:
         branch.journal = await _newest_journal(client, holders)
@@ -87,6 +87,10 @@ def _is_keeper(execution: WorkflowExecutionDescription) -> bool:
 async def _events(client: Client, execution: WorkflowExecutionDescription) -> list[HistoryEvent]:
     handle = client.get_workflow_handle(execution.id, run_id=execution.run_id)
     return [event async for event in handle.fetch_history_events(rpc_timeout=CALL_TIMEOUT)]
+
+
+def _has_finished_a_task(events: list[HistoryEvent]) -> bool:
+    return any(event.HasField("workflow_task_completed_event_attributes") for event in events)
 
 
 def _was_made_by_reset(execution: WorkflowExecutionDescription, events: list[HistoryEvent]) -> bool:

@@ -78,7 +78,7 @@ async def record_journal(host: StepHost, payload: CarryoverPayload, deadline: da
     if not is_recorded or host.inbox.requests or host.inbox.reports:
         return False
     ending = {"undoUntil": deadline.isoformat(), "origin": [origin["workflowId"], origin["runId"]]}
-    host.visibility.upsert({names.END_MEMO: {"runId": info.run_id, **ending}})
+    await _write_ending(host, ending)
     return True
 
 
@@ -87,9 +87,14 @@ def as_origin() -> Json:
     return {"workflowId": info.workflow_id, "runId": info.run_id, "endedAt": workflow.time()}
 
 
-def _name_keeper(host: StepHost, id: str, run_id: str) -> None:
-    ending = {"runId": workflow.info().run_id, "keeper": [id, run_id]}
-    host.visibility.upsert({names.KEEPER_MEMO: id, names.KEEPER_RUN_MEMO: run_id, names.END_MEMO: ending})
+async def _name_keeper(host: StepHost, id: str, run_id: str) -> None:
+    await _write_ending(host, {"keeper": [id, run_id]}, {names.KEEPER_MEMO: id, names.KEEPER_RUN_MEMO: run_id})
+
+
+async def _write_ending(host: StepHost, ending: Json, more: Json | None = None) -> None:
+    """Say in the memo where the run has gone. After a reset it goes to the next history, so this waits for ever."""
+    await until(lambda: not host.inbox.suspended)
+    host.visibility.upsert({**(more or {}), names.END_MEMO: {"runId": workflow.info().run_id, **ending}})
 
 
 async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = False, may_wait: bool = False) -> None:
@@ -132,7 +137,7 @@ async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = Fa
                 with suppress(FailureError):
                     await workflow.get_external_workflow_handle(id).signal(names.STEP_ASIDE_SIGNAL)
                 await workflow.sleep(0.05 * 2**tried)
-    _name_keeper(host, keeper.id, keeper.first_execution_run_id or "")
+    await _name_keeper(host, keeper.id, keeper.first_execution_run_id or "")
     await _forward_signals(host, keeper.id)
 
 
@@ -155,7 +160,7 @@ async def _start_within_task(host: StepHost, start: Json) -> bool:
     except FailureError:
         return False
     if keeper_run:
-        _name_keeper(host, names.keeper_id(state.setup.run_id), keeper_run)
+        await _name_keeper(host, names.keeper_id(state.setup.run_id), keeper_run)
         await _forward_signals(host, names.keeper_id(state.setup.run_id))
     return bool(keeper_run)
 

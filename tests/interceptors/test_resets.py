@@ -1,6 +1,7 @@
 """Temporal resets a run's workflow, and another worker, with an empty disk, meets it."""
 
 import uuid
+from datetime import timedelta
 
 import pytest
 from temporalio.api.enums.v1 import ResetReapplyExcludeType
@@ -102,6 +103,23 @@ async def test_what_the_branch_did_is_not_done_again_and_can_be_rolled_back(pair
     pair.cli.takeback("rollback", "--run", run.id, "--yes")
     assert ledger.standing() == [] and [name for _, name in pair.ran()].count("charge") == 3
     await all_replay(pair, run)
+
+
+async def test_a_run_that_was_reset_while_its_keeper_started_can_be_reset_again(two_workers, ledger):  # noqa: F811
+    pair = await two_workers(planned_orders, start="a", retention=timedelta(days=1), env={"LEDGER": ledger.folder})
+    run = await pair.begin("Order", ["charge 1"])
+    await run.result()
+    first, before_charge = await point_before(pair, run, "charge")
+    events = (await run.handle.fetch_history()).events
+    assert any(event.HasField("child_workflow_execution_started_event_attributes") for event in events)
+    last_task = max(event.event_id for event in events if event.HasField("workflow_task_completed_event_attributes"))
+    await reset(pair, run, (first, last_task))
+    await held(run)
+
+    await reset(pair, run, (first, before_charge))
+    await run.when(lambda status: "ran a1 (Charge 1)" in (status["failure"] or {}).get("message", ""))
+    await run.do("rollback")
+    assert ledger.standing() == []
 
 
 async def test_a_harmless_reset_goes_on(pair, ledger):

@@ -51,7 +51,7 @@ class _StepOrder:
             raise
 
     def _revert(self) -> Json:
-        problems, left, some_reverted = [], [], False
+        problems, left, some_reverted, repeat_may_help = [], [], False, False
         may_pass: list[bool] = []
         for opened in self._recorders():
             with opened as recorder:
@@ -59,11 +59,13 @@ class _StepOrder:
                 left.append(recorder.overview())
                 some_reverted |= recorder.has_reverted
                 may_pass += recorder.may_pass
+                repeat_may_help |= recorder.repeat_may_help
         problem = " ".join(filter(None, problems)) or None
         return {
             "problem": problem,
             "left": asdict(reduce(step_entries.together, left)),
             "someReverted": some_reverted,
+            "final": bool(problem) and not repeat_may_help,
             # Another revert tries all that is left, and only a person may have a failed undo command run again.
             "mayPass": bool(may_pass) and all(may_pass),
         }

@@ -325,6 +325,8 @@ class RevertReport(Model):
     """Whether the host goes on trying what has failed. None leaves that as it was."""
     may_pass: bool | None = Field(default=None, exclude_if=absent)
     """It has failed only because a service did not answer."""
+    final: bool | None = Field(default=None, exclude_if=absent)
+    """It has failed, and would at any later try."""
     out_of_turn: bool | None = Field(default=None, exclude_if=absent)
     """A redo has not found the files as its revert had left them."""
     record: str | None = Field(default=None, exclude_if=absent)

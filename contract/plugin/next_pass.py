@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import Refusal
+from takeback.contract.model.journal import Action
 from takeback.contract.model.requests import Request
 from takeback.contract.model.state import RunState
 from takeback.contract.plugin import rewinding
@@ -29,6 +30,7 @@ def preview(state: RunState, step_log: StepLog, request: Request | None = None, 
         e.timer for e in script if e.timer and e.ref not in fired and not (e.retraced and e.timer.left is not None)
     ]
     again = [step_log.messages[entry.owner] for entry in script if entry.kind == "message" and not entry.retraced]
+    partly = [] if state.over else _undone_in_part(state, step_log)
 
     def signals(messages: Sequence[HandlerMessage]) -> Json:
         return {"count": len(messages), "signals": [each.wire() for each in rewinding.named(step_log, messages[:most])]}
@@ -42,6 +44,7 @@ def preview(state: RunState, step_log: StepLog, request: Request | None = None, 
 
     return {
         "startsAgain": starts_again,
+        "countsAsDone": {"count": len(partly), "steps": [{"id": a.id, "label": a.label} for a in partly[:most]]},
         "runsAgain": {"count": len(steps), "steps": [step(*each) for each in steps[:most]]},
         "waits": {"count": len(timers), "timers": [_wait(timer) for timer in timers[:most]], "elapsed": len(fired)},
         "deliveredAgain": signals(again),
@@ -62,6 +65,12 @@ def _once_settled(state: RunState, step_log: StepLog, is_forced: bool) -> StepLo
     gone = [id for id, record in undone.items() if record.seen and (record.owner == MAIN or not step_log.rules.hook)]
     update = {"records": step_log.records | undone, "false_ground": step_log.false_ground + gone}
     return step_log.model_copy(update=update) if undone else step_log
+
+
+def _undone_in_part(state: RunState, step_log: StepLog) -> list[Action]:
+    """The stuck steps whose results the code keeps, though some of what they did has been taken back."""
+    stuck = ((action, step_log.records.get(action.id)) for action in state.journal.open_actions)
+    return [action for action, r in stuck if r and r.partly_undone and not (r.undone or r.held or r.error)]
 
 
 def _wait(timer: Timer) -> Json:

@@ -96,6 +96,8 @@ class StepRecord:
 
     undone: bool = False
     partly_undone: bool = False
+    left_for_good: bool = False
+    """No revert can take the effects that its latest revert has left."""
     compensated: bool = False
     """Its own compensation has run, but some of its journaled effects may still stand."""
     owed: OwedCompensation | None = None

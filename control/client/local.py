@@ -169,7 +169,12 @@ class LocalOperator(Operator):
         return True
 
     async def runs(
-        self, query: str | None = None, *, needs_person: bool = False, limit: int | None = None
+        self,
+        query: str | None = None,
+        *,
+        needs_person: bool = False,
+        limit: int | None = None,
+        unreadable: dict[str, TakebackError] | None = None,
     ) -> list[Json]:
         """List runs as `Operator.runs` does, after reviving the open ones whose workflow was terminated or lost."""
         deadline = time.monotonic() + _LISTING_TIMEOUT
@@ -177,7 +182,7 @@ class LocalOperator(Operator):
             unlisted = await self._call(None, lambda: revival.revive_all(self._client, self.services))
             if not unlisted or time.monotonic() > deadline:
                 break
-        return await super().runs(query, needs_person=needs_person, limit=limit)
+        return await super().runs(query, needs_person=needs_person, limit=limit, unreadable=unreadable)
 
     async def state(self, run_id: str) -> Json:
         """Return a run's whole state, as the JSON of a `RunState`."""

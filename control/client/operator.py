@@ -160,9 +160,17 @@ class Operator:
         raise TakebackError("closed", "The run ended before it confirmed the request.")
 
     async def runs(
-        self, query: str | None = None, *, needs_person: bool = False, limit: int | None = None
+        self,
+        query: str | None = None,
+        *,
+        needs_person: bool = False,
+        limit: int | None = None,
+        unreadable: dict[str, TakebackError] | None = None,
     ) -> list[Json]:
-        """List runs, newest first. This reads Temporal's visibility store, and needs no worker."""
+        """List runs, newest first. This reads Temporal's visibility store, and needs no worker.
+
+        A run that cannot be decrypted raises, unless `unreadable` is given to gather the errors by workflow id.
+        """
         clauses = [names.ALL_RUNS]
         clauses.append("ExecutionStatus = 'Running'" if needs_person else "ExecutionStatus != 'ContinuedAsNew'")
         if query:
@@ -175,8 +183,9 @@ class Operator:
             pages = self._client.list_workflows(" AND ".join(clauses), page_size=_PAGE, rpc_timeout=CALL_TIMEOUT)
             while len(found) != limit and (pages.current_page is None or pages.next_page_token):
                 await pages.fetch_next_page()
-                await later.look_up(self._client, pages.current_page or ())
-                for execution in pages.current_page or ():
+                page = [each for each in pages.current_page or () if await _is_readable(each, unreadable)]
+                await later.look_up(self._client, page)
+                for execution in page:
                     run = await listed_run(execution, kept, later)
                     if run and (run["needsPerson"] or not needs_person) and len(found) != limit:
                         found.append(run)
@@ -260,6 +269,17 @@ async def _own_memo(execution: WorkflowExecution) -> Json:
     """Decode takeback's keys of a memo. The user's own keys may need a converter that is not here."""
     keys = [key for key in execution.raw_info.memo.fields if key.startswith("Takeback")]
     return {key: await execution.memo_value(key) for key in keys}
+
+
+async def _is_readable(execution: WorkflowExecution, unreadable: dict[str, TakebackError] | None) -> bool:
+    payloads = execution.raw_info.memo.fields.values()
+    if unreadable is not None and any(each.metadata.get("encoding") == names.ENCRYPTED_ENCODING for each in payloads):
+        try:
+            await _own_memo(execution)
+        except TakebackError as error:
+            unreadable[execution.id] = error
+            return False
+    return True
 
 
 def _is_replaced(execution: WorkflowExecution, kept: set[str]) -> bool:

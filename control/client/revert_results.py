@@ -239,7 +239,7 @@ class _Revert:
                 kind=action.kind,
                 problem=problem or "Its reversal failed.",
                 paths=record.stuck_paths(self._workspace) if record else [],
-                irreversible=not action.reversible,
+                irreversible=not action.reversible or bool(attempt and attempt.get("final")),
                 owed=bool(attempt.get("owed")) if attempt else action.owed,
                 force_helps=action.needs_force,
                 needs_force=action.needs_force,

@@ -24,7 +24,7 @@ from takeback.control.operations.seen_events import SeenEvents, Subject
 from takeback.control.operations.session import Session, signed
 from takeback.control.operations.status_announcer import StatusAnnouncer
 from takeback.control.output.close import what_it_ends, what_it_sends
-from takeback.control.output.next_pass import dropped_lines, preview_lines
+from takeback.control.output.next_pass import lines_afterwards, preview_lines
 from takeback.control.output.run import agent_word, show_end_of_launch, show_end_of_retry, show_how_to_open, show_next
 from takeback.control.output.screen import Screen
 from takeback.control.output.stored_output import OutputPrinter
@@ -317,7 +317,7 @@ class InterventionOperation:
                 raise self._with_next_step(error, command, await operator.status(run_id)) from None
             if command in _NAMED_BY:
                 self._seen.settle(run_id, _NAMED_BY[command])
-            for line in dropped_lines(reply) if "dropped" in reply else ():
+            for line in lines_afterwards(reply) if "dropped" in reply else ():
                 self.session.screen.line(line)
             if not self.no_wait:
                 return await show_outcome(operator, run_id, reply)
@@ -357,7 +357,7 @@ class InterventionOperation:
         for result in results:
             done = f"would {command}" if self.dry_run else "accepted" if self.no_wait else "done"
             screen.line((result["runId"], "bold"), "  ", (result["reason"], "red") if result["reason"] else done)
-            next_lines = (preview_lines if self.dry_run else dropped_lines)(result) if "dropped" in result else []
+            next_lines = (preview_lines if self.dry_run else lines_afterwards)(result) if "dropped" in result else []
             for line in [*_consequences(result, result["runId"]), *next_lines]:
                 screen.line(f"  {line}")
         if not results:

@@ -9,7 +9,7 @@ from takeback.control.output.next_pass import preview_lines
 from takeback.control.output.run import agent_word
 
 GOING_ON: tuple[names.Command, ...] = ("resume", "retry", "hand_back")
-_KEYS = ("startsAgain", "runsAgain", "waits", "deliveredAgain", "dropped")
+_KEYS = ("startsAgain", "countsAsDone", "runsAgain", "waits", "deliveredAgain", "dropped")
 _IF_IT_RAISES = (
     "If the step's error ends the workflow at once, nothing runs again. If it ends it later, what has run since is "
     "taken back. If the code handles the error:"

@@ -23,6 +23,7 @@ def preview_lines(preview: Json) -> list[str]:
     """What would run again, wait, be delivered again or be dropped."""
     waits = preview["waits"]
     lines = ["Its code starts again from the top. Steps that still stand are not repeated."] * preview["startsAgain"]
+    lines += _counted_as_done(preview)
     lines += _section("Runs again:", preview["runsAgain"], "steps", _step_in_words)
     lines += _section("Waits:", waits, "timers", _wait_in_words)
     lines += [f"Does not wait again for {count(waits['elapsed'], 'elapsed timer')}."] * bool(waits["elapsed"])
@@ -32,10 +33,16 @@ def preview_lines(preview: Json) -> list[str]:
     return lines
 
 
-def dropped_lines(preview: Json) -> list[str]:
-    """What a request has dropped."""
+def lines_afterwards(preview: Json) -> list[str]:
+    """What a request has made the code go without."""
     dropped = _section("Dropped:", preview["dropped"], "signals", signal_in_words)
-    return [*dropped, "Send again whatever is still wanted."] if dropped else []
+    return [*_counted_as_done(preview), *dropped, *["Send again whatever is still wanted."] * bool(dropped)]
+
+
+def _counted_as_done(preview: Json) -> list[str]:
+    title = "Counts as done, though it was undone in part:"
+    lines = _section(title, preview["countsAsDone"], "steps", _step_in_words)
+    return [*lines, "It does not run again. The code goes on as though all of it stood."] if lines else []
 
 
 def _section(title: str, listed: Json, key: str, words: Callable[[Json], str]) -> list[str]:

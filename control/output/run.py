@@ -179,7 +179,7 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
 
 def show_next(screen: Screen, status: Json, flag: str, said: frozenset[str] = frozenset()) -> None:
     """Suggest the valid commands that make sense now, but for those that have just been `said`."""
-    can = set(status["can"])
+    can = set(status["can"]) - set(status.get("onlyWithForce", ()))
     changed = status["anythingInEffect"] or status["attached"]
     can |= {"diff"} if changed and can else set()
     can -= set() if changed else {"rollback", "undo"}

@@ -29,6 +29,8 @@ class WorkflowPreviewRun(PreviewRun):
         self._preview_state = preview_state
         self._entries, self._shared_entries = step_entries.unpacked(state.get("entries"))
         self._opened: dict[str, StepRecorder | str] = {}
+        self._lost: set[str] = set()
+        """The ids of the actions whose store can be read from here, and lacks what they journaled."""
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         recorder = self._recorder_of(action)
@@ -47,6 +49,8 @@ class WorkflowPreviewRun(PreviewRun):
         recorder = self._recorder_of(order.action) if isinstance(order, Revert) else None
         if not (isinstance(order, Revert) and recorder and described and self.state.work):
             return answer, described
+        if isinstance(recorder, str) and order.action.id in self._lost:
+            return RevertReport(failed=EffectPart(), problem=recorder), {**described, "stuck": [recorder]}
         if isinstance(recorder, str):
             return answer, {**described, "notes": [*described["notes"], recorder]}
         action = order.action
@@ -75,7 +79,11 @@ class WorkflowPreviewRun(PreviewRun):
             try:
                 self._opened[key] = self._open(key)
             except TakebackError as error:
-                self._opened[key] = f"What it journaled cannot be looked at from here. {error.reason}"
+                if error.code == names.NOT_IN_STORE:
+                    self._lost.add(action.id)
+                    self._opened[key] = error.reason
+                else:
+                    self._opened[key] = f"What it journaled cannot be looked at from here. {error.reason}"
         return self._opened[key]
 
     def _open(self, key: str) -> StepRecorder | str:
@@ -93,6 +101,7 @@ class WorkflowPreviewRun(PreviewRun):
         address = step_entries.store_of(entries)
         if address and self.state.closed:
             return "What it journaled was deleted from the store when the run closed."
-        store = open_store(address) if address else None
+        if store := open_store(address) if address else None:
+            store.check_exists()
         place = StepPlace(self.state.setup.key, key, entries, store, ask_run=self._shared_entries.get)
         return self._preview_state.enter_context(closing(TravellingRecorder.for_order(place, None)))

@@ -21,6 +21,13 @@ class Stuck(Exception):
 
     may_pass = False
     """A service is down, and to try again later unasked can do no harm."""
+    is_final = False
+
+
+class TooLate(Stuck):
+    """Raised when no later revert can take the effect back either, with or without force."""
+
+    is_final = True
 
 
 class Partly(Stuck):

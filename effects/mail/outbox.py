@@ -11,7 +11,7 @@ from typing import Literal, Self
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import count, some
 from takeback.effects.base.context import Site
-from takeback.effects.base.effect import Effect, Stuck
+from takeback.effects.base.effect import Effect, Stuck, TooLate
 from takeback.effects.mail import message, smtp
 from takeback.store.blobs.store import Blobs
 from takeback.store.system.atomic_files import read_json, write_json
@@ -115,7 +115,7 @@ class HeldMail(Effect):
     def _check_not_sent(self, site: Site) -> Delivery:
         delivery = Delivery.read(site)
         if delivery.state == "sent":
-            raise Stuck(f"It was sent at {delivery.at}, to {self._reached(delivery)}. Nothing can call it back.")
+            raise TooLate(f"It was sent at {delivery.at}, to {self._reached(delivery)}. Nothing can call it back.")
         if delivery.state == "leaving":
             raise Stuck(self._describe_delivery(delivery))
         return delivery

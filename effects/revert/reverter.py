@@ -90,7 +90,8 @@ def revert_or_redo(
             report = RevertReport(taken=EffectPart(for_good=not effect.can_redo), note=note and recorder.clean(note))
     if attempt.problem:
         may_pass = isinstance(attempt.error, Stuck) and attempt.error.may_pass
-        report = RevertReport(failed=EffectPart(), problem=attempt.problem, may_pass=may_pass or None)
+        final = (isinstance(attempt.error, Stuck) and attempt.error.is_final) or None
+        report = RevertReport(failed=EffectPart(), problem=attempt.problem, may_pass=may_pass or None, final=final)
     if isinstance(partly := attempt.error, Partly):
         taken, stored = (_log_part(recorder, stored, each) for each in (partly.taken, partly.left))
         parts = (EffectPart.model_validate({"effect": each.reference()}) for each in (taken, stored))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.plugin.step_entries import IN_HOME, IN_STORE, SHARED, store_of
 from takeback.store.shared.step_store import StepStore
@@ -48,8 +49,8 @@ class StepPlace:
             if name != IN_HOME and not name.startswith(IN_STORE)
         }
         if store := self.store:
-            names = (name.removeprefix(self._folder) for name in store.names_under(self._folder))
-            wanted = [name for name in names if not name.endswith(".tmp") and (with_blobs or not name.startswith(BLOB))]
+            kept = (name.removeprefix(self._folder) for name in store.names_under(self._folder))
+            wanted = [name for name in kept if not name.endswith(".tmp") and (with_blobs or not name.startswith(BLOB))]
             with ThreadPoolExecutor(_AT_ONCE) as pool:
                 found = zip(wanted, pool.map(lambda name: store.get(self._folder + name), wanted), strict=True)
                 entries |= {name: data for name, data in found if data is not None}
@@ -60,9 +61,10 @@ class StepPlace:
         if any(name.startswith(IN_STORE) and name not in entries for name in self.in_history):
             where = f"What this step journaled went to the store {store_of(self.in_history)}"
             if self.store is None:
-                raise TakebackError("not_here", f"{where}. Give every worker that RecoveryPlugin(store=…).")
-            reason = f"{where}, but not all of it is in {self.store.address} here. All workers must share one store."
-            raise TakebackError("not_here", reason)
+                raise TakebackError(names.NOT_IN_STORE, f"{where}. Give every worker that RecoveryPlugin(store=…).")
+            here = "there" if self.store.address == store_of(self.in_history) else f"in {self.store.address}"
+            reason = f"{where}, but not all of it is {here}. All workers must share one store, and it must be kept."
+            raise TakebackError(names.NOT_IN_STORE, reason)
 
     def shared(self, name: str) -> bytes | None:
         if self.store:

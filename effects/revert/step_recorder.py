@@ -34,6 +34,8 @@ class StepRecorder(EffectRecorder):
         self.told: StepEffects | None = None
         self.may_pass: list[bool] = []
         """For each reversible effect that a revert has left, whether that is only because a service is down."""
+        self.repeat_may_help = False
+        """A revert has left an effect that another one might take."""
         self._earlier = self.standing() if tell and self.folder.exists() else []
 
     def take_repeat(self, is_same: Callable[[StoredEffect], bool]) -> StoredEffect | None:
@@ -95,6 +97,7 @@ class StepRecorder(EffectRecorder):
             else:
                 problems.append(report.problem if stored.due else f"{stored.summary}: {report.problem}")
                 self.may_pass += [] if stored.irreversible else [bool(report.may_pass)]
+                self.repeat_may_help |= not (stored.irreversible or report.final)
             self._keep_progress(stored)
         if not problems:
             return None

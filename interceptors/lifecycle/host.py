@@ -41,6 +41,7 @@ from takeback.workflows.sdk.waiting import end_workflow_task, until
 
 IN_FLIGHT_TIMEOUT = 30.0
 """Seconds that a hold waits for the steps in flight."""
+_FORCEABLE: tuple[names.Command, ...] = ("resume", "retry")
 _MOST_PREVIEWED = 1000
 
 
@@ -245,7 +246,7 @@ class LiveHost(GatedHost[Step]):
         failure = self.state.failure
         if refusal := next_pass.check_replay(self.state, self.step_log, parsed.request):
             return refusal
-        is_unforced_resume = parsed.command in ("resume", "retry") and not parsed.request.force
+        is_unforced_resume = parsed.command in _FORCEABLE and not parsed.request.force
         if is_unforced_resume and (partly_undone := self._partly_undone()):
             again = some(record.id for record in partly_undone if record.only_undeclared_part_stands)
             repeats = f", which runs {again} again and repeats whatever that did unrecorded" if again else ""
@@ -298,6 +299,7 @@ class LiveHost(GatedHost[Step]):
             "approvals": waiting,
             "retriesStopped": stopped,
             "waitsForOwed": waits_for_owed,
+            "onlyWithForce": [each for each in _FORCEABLE if self.objection(ParsedRequest(command=each))],
             **self._result_schema(),
             **self._rehearse(asked.get("rehearse")),
         }

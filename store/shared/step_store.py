@@ -4,6 +4,7 @@ It needs no locks and no conditional writes, because Temporal decides which work
 """
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -35,6 +36,10 @@ class StepStore(ABC):
     @abstractmethod
     def names_under(self, folder: str) -> list[str]:
         """List the whole names of the objects at any depth under a folder, whose name ends with a slash."""
+
+    def check_exists(self) -> None:
+        """Raise unless it is there to be read. A store that is not would seem empty."""
+        self.names_under("plugin/none/")
 
 
 class FolderStore(StepStore):
@@ -72,6 +77,11 @@ class FolderStore(StepStore):
                 for parent, _, files in os.walk(self._path / folder, onerror=unless_gone)
                 for file in files
             )
+
+    def check_exists(self) -> None:
+        with self._as_takeback_errors():
+            if not self._path.is_dir():
+                raise TakebackError("bad_store", clean(f"There is no folder {self._path} on this machine."))
 
     @contextmanager
     def _as_takeback_errors(self) -> Iterator[None]:
@@ -112,9 +122,23 @@ def open_store(address: str | os.PathLike[str], settings: StoreSettings | None =
     if text.startswith("s3://") and text.removeprefix("s3://").partition("/")[0]:
         is_given = settings and (settings.endpoint or settings.region or settings.unusable)
         return BucketStore(text.rstrip("/"), settings if settings and is_given else load_store_settings())
-    if "://" in text or "\0" in text or not text.strip():
-        raise TakebackError("bad_store", clean(f"A store is s3://BUCKET/PREFIX or a folder's path, not {address!r}."))
+    if (cause := _why_no_folder(text, isinstance(address, os.PathLike))) is not None:
+        reason = f"A store is s3://BUCKET/PREFIX or a folder's absolute path, not {address!r}. {cause}"
+        raise TakebackError("bad_store", clean(reason.rstrip()))
     path = Path(os.path.abspath(os.path.expanduser(text)))
     if os.path.exists(path) and not os.path.isdir(path):
         raise TakebackError("bad_store", clean(f"The store {path} is not a folder."))
     return FolderStore(path)
+
+
+def _why_no_folder(text: str, is_path: bool) -> str | None:
+    """A slip in a bucket's address must not become a folder, which is not encrypted and which no other worker has."""
+    if "://" in text or "\0" in text or not text.strip():
+        return ""
+    if re.search(r"(^|/)s3:/|^s3(:|//)", text, re.IGNORECASE):
+        return "A Path drops one of the two slashes: give a string." if is_path else "A bucket's begins with s3://."
+    if os.path.isabs(os.path.expanduser(text)):
+        return None
+    if text.startswith("$"):
+        return "Variables in it are not expanded."
+    return "A relative path would be another folder wherever a worker starts."

@@ -9,6 +9,9 @@ import pytest
 from support.harness.plugin_worker import eventually
 from support.workflows.journaling_activities import ACTIVITIES, SOON, JournalingSteps
 from takeback.contract.plugin import carryover
+from takeback.control.output.next_pass import lines_afterwards, preview_lines
+from takeback.control.output.run import show_next
+from takeback.control.output.screen import Screen
 
 
 @pytest.fixture
@@ -86,13 +89,21 @@ async def test_declarations_come_first_and_a_step_that_is_stuck_in_part_is_not_r
     assert [log(project).count(step.partition(": ")[2]) for step in plan[:4]] == [1, 2, 1, 1]
 
 
-async def test_the_code_does_not_go_on_over_a_step_that_was_undone_in_part(begin, project):
+async def test_the_code_does_not_go_on_over_a_step_that_was_undone_in_part(begin, project, capsys):
     run = await begin("plain: mark a, final b", "wait: ")
     await run.when(lambda status: status["actions"] and status["actions"][0]["outcome"] == "ok")
+    assert "Its kinds are: marker." in (await run.refusal("undo", kind="markr")).reason
     assert (await run.do("rollback"))["failed"] == ["a1"]
     assert "a1 was undone only in part" in (await run.refusal("resume")).reason
+    status = await run.status()
+    show_next(Screen(as_json=False), status, "")
+    suggested = capsys.readouterr().out
+    assert "takeback takeover" in suggested and "takeback resume" not in suggested
+    for lines in (preview_lines(status), lines_afterwards(status)):
+        assert lines[0].startswith("Counts as done") and lines[1].startswith("  a1 ")
     await run.hand_back()
-    assert (await run.status())["agent"]["status"] == "running"
+    status = await run.status()
+    assert status["agent"]["status"] == "running" and not status["countsAsDone"]["count"]
 
 
 async def test_the_rollback_that_wakes_a_terminated_run_comes_before_what_has_fallen_due(begin, project):

@@ -16,6 +16,8 @@ from support.harness.foreground_worker import namespace, with_own_namespace
 from support.harness.plugin_worker import PluginWorker, chain, eventually, replay
 from support.harness.project import until
 from takeback import RecoveryPlugin, TakebackError
+from takeback.contract import names
+from takeback.control.client.operator import Operator
 from takeback.worker.connection.encryption import Encryption, encrypted
 from takeback.worker.connection.keys import FILE_VARIABLE, KEY_VARIABLE, Keys
 
@@ -189,3 +191,27 @@ def test_encryption_is_switched_on_and_rotated_beside_open_runs(lone_project):
     stored = b"".join(path.read_bytes() for path in project.home.glob("services/temporal.db*"))
     assert b"echo x > before" in stored or b"echo x \\u003e before" in stored
     assert b"private-" not in stored
+
+
+async def test_a_list_names_the_runs_that_it_cannot_decrypt_and_has_the_others(client):
+    def with_keys(text):
+        converter = DataConverter(payload_codec=Encryption(keys(text)))
+        return Client(client.service_client, namespace=client.namespace, data_converter=converter)
+
+    queue = os.urandom(8).hex()
+    start = {"task_queue": queue, "memo": {names.LABEL_MEMO: "An order"}}
+    plain = await client.start_workflow(names.RUN_WORKFLOW, id=f"plain-{queue}", **start)
+    secret = await with_keys(OLD).start_workflow(names.RUN_WORKFLOW, id=f"secret-{queue}", **start)
+    operator, query, unreadable = Operator(with_keys("")), f"TaskQueue = '{queue}'", {}
+
+    async def both_are_seen():
+        return (runs := await operator.runs(query, unreadable=unreadable)) and unreadable and runs
+
+    try:
+        assert [run["runId"] for run in await eventually(both_are_seen)] == [plain.id]
+        assert {id: error.code for id, error in unreadable.items()} == {secret.id: "missing_key"}
+        with pytest.raises(TakebackError):  # A request to many runs must not pass over one unsaid.
+            await operator.runs(query)
+    finally:
+        await plain.terminate()
+        await secret.terminate()

@@ -62,6 +62,7 @@ class StepOrders:
         answer = await self._give(record, {"revert": order})
         record.effects = read(answer["left"])
         record.partly_undone = bool(answer["problem"] and (answer["someReverted"] or record.compensated))
+        record.left_for_good = bool(answer.get("final"))
         if answer.get("mayPass") and kind is None and self._run.book.rules.revision > 1:
             record.unanswered += 1
             raise MayPass(answer["problem"], uses_up_force=True)

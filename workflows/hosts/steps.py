@@ -132,7 +132,7 @@ class StepHost(Host):
         else:
             problem = await self._compensate(record, force, action.moves, attempt)
         if problem:
-            return RevertReport(failed=EffectPart(), problem=problem)
+            return RevertReport(failed=EffectPart(), problem=problem, final=record.left_for_good or None)
         if record.undeclared and action.effect:
             return undeclared_report(action.effect, for_good=not record.in_doubt)
         return RevertReport(taken=EffectPart(for_good=True), note=note_on_revert(record))
@@ -143,7 +143,7 @@ class StepHost(Host):
     async def _revert_part(self, record: StepRecord, order: Revert, kind: str | None) -> RevertReport:
         """Revert one kind of a step's effects. The step still stands, so the code does not run it again."""
         if problem := await self._orders.revert(record, kind, order.force, order.action.moves):
-            return RevertReport(failed=EffectPart(), problem=problem)
+            return RevertReport(failed=EffectPart(), problem=problem, final=record.left_for_good or None)
         taken = EffectRef(ref=record.id, summary=f"the {kind} effects of {record.id}")
         return RevertReport(kept=EffectPart(effect=effect_of(record)), taken=EffectPart(effect=taken, for_good=True))
 

@@ -214,6 +214,7 @@ def record(run: RunState, work: ActiveRequest, action: Action, moved: RevertRepo
         "note": moved.note,
         "startedAt": work.since,
         "requestEventId": work.event_id,
+        **({"final": True} if moved.final else {}),
         **details,
     }
     run.progress(at, "system", "reapplication" if redo else "compensation", payload)

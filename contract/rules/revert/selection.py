@@ -269,14 +269,16 @@ def _selected(
     ):
         return missed
     if not chosen and request.kind and (kinds := _other_kinds(run, request.kind)):
-        return _nothing(f"this run has no action of the kind {request.kind}. Its kinds are: {', '.join(kinds)}.")
+        why = f"this run has no action of the kind {request.kind}. Its kinds are: {', '.join(kinds)}."
+        return _nothing(f"{why} {unsearched(run, request)}".rstrip())
     return chosen or _nothing(f"no change {among} matches the selection. {unsearched(run, request)}".rstrip())
 
 
 def _other_kinds(run: RunState, kind: str) -> list[str]:
     """The run's kinds, if that is none of them."""
-    actions = [] if run.setup.in_workflow else run.journal.actions
-    return [] if any(action.is_of(kind) for action in actions) else sorted({action.kind for action in actions})
+    actions = run.journal.actions
+    kinds = {a.kind for a in actions} | {each for a in actions if a.effect for each in a.effect.kinds or ()}
+    return [] if kind in kinds else sorted(kinds)
 
 
 def unsearched(run: RunState, request: Request) -> str:

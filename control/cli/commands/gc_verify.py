@@ -35,7 +35,9 @@ async def gc(session: "Session", dry_run: bool, store: str | None) -> int:
     screen = session.screen
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Under asyncio, Ctrl-C would wait for the end.
     with screen.waiting("Collecting"):
-        report, unasked = await collect(session.services, dry_run, store=None if store is None else open_store(store))
+        if step_store := None if store is None else open_store(store):
+            step_store.check_exists()
+        report, unasked = await collect(session.services, dry_run, store=step_store)
     runs = {"dropped": report.dropped, "kept": report.kept, "expired": report.expired}
     steps = {"droppedSteps": report.dropped_steps, "keptSteps": report.kept_steps}
     sizes = {"freed": report.freed, "size": report.size, "overCap": report.over_cap}
@@ -52,7 +54,7 @@ async def gc(session: "Session", dry_run: bool, store: str | None) -> int:
     if dry_run:
         screen.line(f"It would drop {what}, and free about {freed}, leaving {size}.")
     else:
-        screen.line(f"Dropped {what}, and freed {freed}. The store holds {size}.")
+        screen.line(f"Dropped {what}, and freed {freed}. The {'home' if store else 'store'} holds {size}.")
     kept = [f"{number:,} {state}" for state, number in report.kept.items() if number and state != "unknown"]
     if report.kept["unknown"]:
         kept.append(f"{report.kept['unknown']:,} that may be open, here or on another Temporal")

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from takeback.contract.errors import TakebackError
 from takeback.control.cli.options import command
 
 if TYPE_CHECKING:
@@ -18,16 +19,22 @@ if TYPE_CHECKING:
 )
 async def ls(session: "Session", needs_person: bool, query: str | None, limit: int) -> None:
     """List runs, newest first."""
-    from takeback.contract.text import fitted
+    from takeback.contract.text import fitted, printable, some
     from takeback.control.output import state_words
     from takeback.control.output.run import local_time, short_folder
 
     screen = session.screen
     runs = []
+    unreadable: dict[str, TakebackError] = {}
     if session.services.has_history:
         async with session.connect(worker=False) as operator:
-            runs = await operator.runs(query, needs_person=needs_person, limit=limit)
+            runs = await operator.runs(query, needs_person=needs_person, limit=limit, unreadable=unreadable)
+    if unreadable and not runs:
+        raise next(iter(unreadable.values()))
     screen.result(runs)
+    for reason in dict.fromkeys(error.reason for error in unreadable.values()):
+        ids = [id for id, error in unreadable.items() if error.reason == reason]
+        screen.warn(printable(f"Not listed: {some(ids)}. {reason}"))
     if not runs:
         return screen.note("No runs.")
     states = [state_words.of_listed(run) for run in runs]

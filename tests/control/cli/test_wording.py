@@ -94,3 +94,8 @@ def test_a_redo_that_has_failed_is_not_listed_as_all_being_well(capsys):
 
 def test_a_queued_message_is_shown_on_one_line_with_no_escapes():
     assert QueuedMessage(id="m", text="First this.\nThen that.").public()["text"] == "First this. Then that."
+
+
+def test_gc_refuses_a_store_that_does_not_exist(monkeypatch, capsys, tmp_path):
+    status, said = takeback(monkeypatch, capsys, "gc", "--store", str(tmp_path / "mistyped"))
+    assert status == 1 and "There is no folder" in said.err and not said.out

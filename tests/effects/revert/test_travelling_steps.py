@@ -7,18 +7,22 @@ import os
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import httpx
 import markers
 import pytest
+from temporalio.exceptions import ApplicationError
+from temporalio.testing import ActivityEnvironment
 
 from support.in_process.travelling_step import RUN_KEY, TravellingStep
 from support.servers.http_shop import shop, shops  # noqa: F401
 from support.servers.smtp import make_smtp_server, new_mail, smtp_server  # noqa: F401
 from takeback import RecoveryPlugin
+from takeback.activities.heartbeat import in_thread
 from takeback.contract.errors import TakebackError
 from takeback.effects import commands, http, mail, sql
-from takeback.effects.revert import stored_steps, travelling_recorder
+from takeback.effects.revert import reverter, stored_steps, travelling_recorder
 from takeback.effects.revert.travelling_recorder import NotKept
 from takeback.store.shared.step_store import open_store
 
@@ -192,3 +196,49 @@ def test_expiry_releases_and_deletes_all_of_a_run(tables, store, tmp_path):
 def test_a_store_that_cannot_be_one_is_refused_at_once(address):
     with pytest.raises(TakebackError, match=r"A store is s3://|is not a folder"):
         RecoveryPlugin(store=address)
+
+
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [
+        ("s3:/acme/takeback", "begins with s3://"),
+        ("s3//acme/takeback", "begins with s3://"),
+        (Path("s3://acme/takeback"), "give a string"),
+        (Path("s3://acme/takeback").absolute(), "give a string"),
+        ("$STORE", "not expanded"),
+        ("steps", "relative path"),
+    ],
+)
+def test_a_slip_in_a_stores_address_does_not_become_a_local_folder(address, cause):
+    with pytest.raises(TakebackError, match=cause):
+        RecoveryPlugin(store=address)
+    assert open_store("~/steps").address == str(Path.home() / "steps")
+
+
+async def test_a_step_that_the_store_has_lost_is_not_tried_again(tables, store, tmp_path):
+    step = TravellingStep(tables, store)
+    with step.attempt():
+        markers.mark(tmp_path / "mark")
+    shutil.rmtree(store.address)
+    with pytest.raises(ApplicationError, match="not all of it is there") as raised:
+        await ActivityEnvironment().run(in_thread, step.revert)
+    assert raised.value.non_retryable
+
+
+def test_what_a_kind_keeps_in_its_site_outlives_a_worker_that_dies_in_the_revert(step, tmp_path):
+    with step.attempt():
+        markers.mark(tmp_path / "mark")
+
+    def site_of(recorder):
+        return reverter.load_effect(recorder, recorder.standing()[0], force=False, redoing=False, moves=0)[1]
+
+    with pytest.raises(SystemExit), step.order() as recorder:
+        site = site_of(recorder)
+        site.folder.mkdir(parents=True, exist_ok=True)
+        (site.folder / "asked").write_text("once")
+        site.keep()
+        (site.folder / "answered").write_text("never kept")
+        raise SystemExit
+    with step.order() as recorder:
+        folder = site_of(recorder).folder
+        assert (folder / "asked").read_text() == "once" and not (folder / "answered").exists()

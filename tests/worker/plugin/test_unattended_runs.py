@@ -149,3 +149,22 @@ async def test_a_worker_expires_a_run_that_temporal_does_not_know_only_on_its_ow
         await eventually(lambda: len(stored_steps.runs_in(store)) < 3)
     await ExpiredRuns(client).sweep_store(store)
     assert [run.workflow_id for run in stored_steps.runs_in(store)] == ["elsewhere", "recent"]
+
+
+async def test_a_revert_promises_no_repeat_for_a_sent_mail_and_a_dry_run_sees_a_lost_step(pair, smtp_server, tmp_path):
+    async def rollback(run, *options, expect):
+        arguments = ("rollback", "--run", run.id, *options)
+        return (await asyncio.to_thread(pair.cli.takeback, *arguments, expect=expect)).stdout
+
+    sent = await pair.begin("Letter", "Sent", 1, "wait")
+    await eventually(lambda: smtp_server.subjects)
+    said = await rollback(sent, "--yes", expect=3)
+    assert "Nothing can call it back" in said and "tries again" not in said
+
+    held = await pair.begin("Letter", "Held", 3600, "wait")
+    await held.when(lambda status: status["actions"] and status["actions"][0]["outcome"] == "ok")
+    (tmp_path / "store").rename(tmp_path / "moved")
+    assert "There is no folder" in await rollback(held, "--dry-run", expect=0)
+    (tmp_path / "store").mkdir()
+    assert "not all of it is there" in await rollback(held, "--dry-run", expect=3)
+    assert "The same command tries again" in await rollback(held, "--yes", expect=3)

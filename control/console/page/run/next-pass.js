@@ -5,18 +5,19 @@ import { clockTime, duration, foreign, rich, t } from "../i18n.js";
 import { actionList } from "./action-lists.js";
 
 /** Whether going on needs a word first. A worker of release 0.3 does not say. */
-export const hasNextPass = ({ runsAgain, waits, deliveredAgain, dropped }) =>
-  [runsAgain, waits, deliveredAgain, dropped].some((each) => each?.count > 0);
+export const hasNextPass = ({ countsAsDone, runsAgain, waits, deliveredAgain, dropped }) =>
+  [countsAsDone, runsAgain, waits, deliveredAgain, dropped].some((each) => each?.count > 0);
 
 /** `replay` gives the value and the listener of the box with which the dropped signals are asked for. */
 export function nextPassView(status, replay) {
   if (!hasNextPass(status)) return null;
-  const { runsAgain, waits, deliveredAgain, dropped } = status;
+  const { countsAsDone, runsAgain, waits, deliveredAgain, dropped } = status;
   const step = ({ label, afterDropped }) => ({ label, remark: afterDropped && !replay.value && t("next.afterDropped") });
   const steps = list("again", "explain.runsAgain", runsAgain.count, runsAgain.steps.map(step));
   if (!dropped) return steps;
   const box = h("input", { type: "checkbox", checked: replay.value, onchange: replay.onchange });
   return [
+    list("stays", "next.countsAsDone", countsAsDone.count, countsAsDone.steps),
     steps,
     list("waits", "next.waits", waits.count, waits.timers.map(timer)),
     waits.elapsed > 0 && h("p", t("next.elapsed", { count: waits.elapsed })),

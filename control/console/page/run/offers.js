@@ -7,13 +7,14 @@ export function offersOf({ status, card, undo, rollback, retry, undoByPath }) {
   const can = (command) => status.can.includes(command);
   const isRetrying = status.state === "retrying";
   const isAsked = status.wait?.reason === "question" && status.state !== "taken-over";
+  const needsForce = status.onlyWithForce?.includes("resume");
   const isOver = !card && !status.needsPerson && (status.agent.status === "finished" || status.workflowEnded);
   const retryHint = isRetrying ? t("retry.running") : t("retry.left", { count: retry.left });
   const offer = (command, icon, hint) => ({ command, icon, hint, disabled: command === "retry" && isRetrying });
   const offers = [
     can("message") && isAsked && offer("answer", "question", t("hint.answer")),
     (can("retry") || isRetrying) && offer("retry", "retry", retryHint),
-    can("resume") && !isAsked && offer("resume", "play", resumeHint(status)),
+    can("resume") && !isAsked && !needsForce && offer("resume", "play", resumeHint(status)),
     rollback && offer("rollback", "rollback", rich("hint.rollback", { checkpoint: checkpointName(rollback) })),
     undo && offer("undo", "undo", rich("hint.undo", { label: undo.label })),
     can("redo") && offer("redo", "redo", t("hint.redo")),

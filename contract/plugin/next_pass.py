@@ -60,16 +60,21 @@ def _once_settled(state: RunState, step_log: StepLog, is_forced: bool) -> StepLo
     undone = {
         record.id: replace(record, undone=True)
         for action, record in stuck
-        if record and (action.owed or (is_forced and record.only_undeclared_part_stands))
+        if record and (_stays_owed(state, action) or (is_forced and record.only_undeclared_part_stands))
     }
     gone = [id for id, record in undone.items() if record.seen and (record.owner == MAIN or not step_log.rules.hook)]
     update = {"records": step_log.records | undone, "false_ground": step_log.false_ground + gone}
     return step_log.model_copy(update=update) if undone else step_log
 
 
+def _stays_owed(state: RunState, action: Action) -> bool:
+    """Whether the code will wait for its compensation. The hand-back that ends a takeover also ends what is owed."""
+    return action.owed and state.state != "taken-over"
+
+
 def _undone_in_part(state: RunState, step_log: StepLog) -> list[Action]:
     """The stuck steps whose results the code keeps, though some of what they did has been taken back."""
-    stuck = ((action, step_log.records.get(action.id)) for action in state.journal.open_actions)
+    stuck = ((a, step_log.records.get(a.id)) for a in state.journal.open_actions if not _stays_owed(state, a))
     return [action for action, r in stuck if r and r.partly_undone and not (r.undone or r.held or r.error)]
 
 

@@ -96,7 +96,11 @@ async def test_a_request_tries_at_once_and_a_hand_back_or_a_close_ends_what_is_o
     async with serve(NEVER_BY_ITSELF):
         run = await booked(unstarted_worker, "Trip", "book a", "book b", "book c")
         await run.do("undo")
-        await run.hand_back()
+        assert (await run.status())["runsAgain"]["count"] == 1
+        await run.do("takeover")
+        assert (await run.status())["runsAgain"]["count"] == 0
+        await run.do("handle", id="a3")
+        await run.do("hand_back")
         await run.handle.signal("go", "end")
         assert await run.result() == ["a#1", "b#2", "c#3"]
 

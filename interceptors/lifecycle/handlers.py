@@ -129,6 +129,8 @@ class Handlers:
         # A handler that the code itself leaves unfinished is the code's business. One that takeback has kept is not.
         kept = self._contexts.keys() & self._kept_at_gate
         waiting = {entry.owner for entry in step_log.script if entry.kind == "message"}
+        if self._host.finished_with is not None:  # No pass follows, so what an earlier one has handled is not missed.
+            waiting = {number for number in waiting if step_log.messages[number].checkpoint is None}
         messages = [step_log.messages[number] for number in sorted(kept | waiting)]
         messages += [self._record_message(name, args, None) for name, args in self._packed + self.late]
         self.late = []

@@ -209,7 +209,9 @@ async def test_a_reset_to_the_first_task_replays_with_updates_and_signals_in_it(
 
 @pytest.mark.long
 async def test_a_child_is_not_started_twice_and_a_person_can_end_the_run_by_hand(pair, ledger):
-    run = await pair.begin("Order", ["charge 1", "child 2", "charge 3"])
+    run = await pair.begin("Order", ["charge 1", "child 2", "wait", "charge 3"])
+    await has_done(run, 2)
+    await run.handle.signal("go")
     await run.result()
     point = await point_before(pair, run, "charge")
     await reset(pair, run, point)
@@ -220,6 +222,7 @@ async def test_a_child_is_not_started_twice_and_a_person_can_end_the_run_by_hand
     await held(run)
     await run.hand_back(result=7)
     assert await run.result() == 7 and ledger.standing() == ["charge:1", "charge:2", "charge:3"]
+    assert (await run.status())["unhandled"]["count"] == 0
     await run.do("rollback")
     assert ledger.standing() == []
 

@@ -20,10 +20,10 @@ def keep_apart(landmark: Callable[[], object]) -> None:
     """Add a command to each task that could be merged, and in which the value of `landmark` has changed."""
     unanswered = 0
     """Events since the last command. They are counted, not their tasks, so that a merge changes nothing here."""
-    last = landmark()
 
     def complete(activation: Activation, activate: Activate) -> Completion:
-        nonlocal unanswered, last
+        nonlocal unanswered
+        earlier = landmark()  # Not kept from the last activation, which may be a query that no replay has.
         completion = activate(activation)
         commands = completion.successful.commands
         has_commands = any(
@@ -33,8 +33,7 @@ def keep_apart(landmark: Callable[[], object]) -> None:
             unanswered = 0
         else:
             unanswered += sum(job.WhichOneof("variant") not in _NO_EVENTS for job in activation.jobs)
-        earlier, last = last, landmark()
-        if unanswered > 1 and last != earlier and completion.HasField("successful"):
+        if unanswered > 1 and landmark() != earlier and completion.HasField("successful"):
             commands.add().modify_workflow_properties.upserted_memo.fields[names.TASK_MEMO].CopyFrom(header(True))
             unanswered = 0
         return completion

@@ -279,6 +279,13 @@ class StepLog(Model):
             if record and record.effects and record.task_queue not in self.left_behind_on:
                 self.left_behind_on.append(record.task_queue)
 
+    def takes_place_of(self, record: StepRecord, id: str | None) -> bool:
+        """Whether a step is run in place of an undone one, also after others that were undone in their turn."""
+        later: StepRecord | None = record
+        while later and later.replaces not in (id, None) and self.rules.revision >= 2:
+            later = self.records.get(later.replaces or "")
+        return later is not None and later.replaces == id
+
     def note(self, record: StepRecord) -> None:
         self.noted = [*(id for id in self.noted if id not in (record.id, record.replaces)), record.id][-NOTES_KEPT:]
 

@@ -177,8 +177,9 @@ class LiveHost(GatedHost[Step]):
 
     def _failed_step(self, step: str) -> StepRecord:
         """Find the failed step, or the one that has taken its place."""
-        later = (record for record in reversed(self.step_log.records.values()) if record.replaces == step)
-        return next(later, self.step_log.records[step])
+        records = self.step_log.records
+        later = (record for record in reversed(records.values()) if self.step_log.takes_place_of(record, step))
+        return next(later, records[step])
 
     async def resume(self, order: Resume) -> Held:
         work = self.state.work

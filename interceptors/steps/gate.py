@@ -186,7 +186,8 @@ class GatedHost(StepHost, Generic[S]):
 
     def is_open_failure(self, record: StepRecord) -> bool:
         """Whether the run's failure is this step's, or that of the step that it replaces."""
-        return self.state.failure is not None and self.state.failure.step in (record.id, record.replaces)
+        failure = self.state.failure
+        return failure is not None and (failure.step == record.id or self.step_log.takes_place_of(record, failure.step))
 
     def is_retried(self, record: StepRecord) -> bool:
         return self.state.state == "retrying" and self.is_open_failure(record)

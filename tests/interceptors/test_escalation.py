@@ -175,3 +175,17 @@ async def test_escalation_notifies_and_shows_in_temporals_lists(unstarted_worker
         await run.do("retry")
         status = await run.when(lambda status: status["notices"])
         assert (status["state"], "the pager is down" in status["notices"][0]) == ("escalated", True)
+
+
+async def test_a_retry_ends_also_after_a_rollback_has_interrupted_the_one_before(plugin_worker):
+    gate = plugin_worker.world.block("book a")
+    run = await plugin_worker.start("Trip", "hasty book a", "wait never")
+    await run.held()
+    await run.do("rollback")
+    await run.send("retry", force=True, reason="again")
+    await plugin_worker.called("book a", 2)
+    await run.do("rollback")
+    await run.send("retry", force=True, reason="once more")
+    status = await run.when(lambda status: len(status["actions"]) > 2 and status["state"] != "retrying")
+    gate.set()
+    assert status["needsPerson"] and status["failure"]["actionId"] == status["actions"][-1]["id"]

@@ -177,6 +177,8 @@ class Reused(Model):
     """The code started again and asked for an action that still stands, so it was not done again."""
 
     id: str
+    taken_back: str | None = None
+    """Says how much of it a revert has taken back all the same."""
 
 
 class Released(Model):

@@ -11,7 +11,7 @@ from takeback.contract.model.action_ids import MOST_NAMED, ActionIds, read_actio
 from takeback.contract.model.base import Model, Refusal, absent
 from takeback.contract.model.comparable_text import CheckpointLabel
 from takeback.contract.model.journal import Action
-from takeback.contract.names import Command, spelling
+from takeback.contract.names import NOT_AN_OBJECT, Command, spelling
 from takeback.contract.text import LABEL_LIMIT, clean
 
 PAYLOAD_LIMIT = 256_000
@@ -111,7 +111,7 @@ def parse(command: Command, payload: object) -> Request | Refusal:
         return Request()
     payload = {} if payload is None else payload
     if not isinstance(payload, dict):
-        return _malformed("it must be one JSON object")
+        return _malformed(NOT_AN_OBJECT)
     if len(json.dumps(payload, default=str)) > PAYLOAD_LIMIT:
         return _malformed(f"it is larger than {PAYLOAD_LIMIT:,} bytes")
     allowed = (*_OWN_FIELDS.get(command, ()), *_COMMON_FIELDS)

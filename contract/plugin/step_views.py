@@ -3,7 +3,7 @@
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.model.journal import EffectRef
-from takeback.contract.model.reports import Affected, EffectPart, Ended, RevertReport
+from takeback.contract.model.reports import Affected, EffectPart, Ended, Reused, RevertReport
 from takeback.contract.model.state import RunState
 from takeback.contract.plugin import next_pass
 from takeback.contract.plugin.carryover import Carryover
@@ -60,6 +60,13 @@ def undeclared_report(effect: EffectRef, for_good: bool = True) -> RevertReport:
     problem = f"{effect.undeclared} What it journaled is taken back, and only force runs it again."
     left = effect.model_copy(update={"irreversible": problem, "due": None}) if for_good else None
     return RevertReport(failed=EffectPart(effect=left, for_good=for_good), problem=problem)
+
+
+def reused(record: StepRecord) -> Reused:
+    if not (record.partly_undone and record.effects):
+        return Reused(id=record.id)
+    what = "What it journaled" if record.only_undeclared_part_stands else "Part of what it did"
+    return Reused(id=record.id, taken_back=f"{what} was taken back.")
 
 
 def note_on_revert(record: StepRecord) -> str | None:

@@ -151,8 +151,12 @@ def _still_failing(run: RunState, entry: StillFailing, at: str) -> None:
 def _reused(run: RunState, entry: Reused, at: str) -> None:
     action = run.journal.get(entry.id)
     if not action.reversible:  # It was stuck only because a rollback wanted it gone.
+        if not entry.taken_back:
+            action.problem = None
+        elif action.status == "stuck":
+            how = "A person handed it back as handled" if action.acknowledged else "The run was forced to go on"
+            action.problem = f"{entry.taken_back} {how}, so it counts as done."
         action.status = "done"
-        action.problem = None
         action.acknowledged = False
     # It now builds on the steps that were done again, so it must be compensated before them.
     run.journal.make_newest([action.id])

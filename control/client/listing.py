@@ -20,6 +20,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.control.client.later_workflows import LaterWorkflows
 from takeback.control.client.operator import listed_run
+from takeback.control.client.unreadable_runs import is_readable
 
 PAGE = 50
 _SCANNED_AT_ONCE = 500
@@ -97,33 +98,44 @@ class RunSearch:
 
 async def page_of_runs(client: Client, search: RunSearch, page: str) -> Json:
     first = _PagePosition.read(page)
-    waiting = await _needing_a_person(client)
+    unreadable: dict[str, TakebackError] = {}
+    waiting = await _needing_a_person(client, unreadable)
     runs: list[Json] = []
     kept: set[str] = set()
     later, at_once = LaterWorkflows(), _SCANNED_AT_ONCE if search.words else PAGE + 1
-    async for position, execution in _in_order(client, waiting, first, at_once, later):
+    next_page = None
+    async for position, execution in _in_order(client, waiting, first, at_once, later, unreadable):
         run = await search.find(execution, kept, later)
         if run is None or run["needsPerson"] != (position.part == 0):
             continue
         if len(runs) == PAGE:
-            return {"runs": runs, "next": str(position), "needPerson": len(waiting)}
+            next_page = str(position)
+            break
         runs.append(run)
-    return {"runs": runs, "next": None, "needPerson": len(waiting)}
+    not_listed = sorted({error.reason for error in unreadable.values()})
+    return {"runs": runs, "next": next_page, "needPerson": len(waiting), "notListed": not_listed}
 
 
 async def _in_order(
-    client: Client, waiting: list[WorkflowExecution], position: _PagePosition, at_once: int, later: LaterWorkflows
+    client: Client,
+    waiting: list[WorkflowExecution],
+    position: _PagePosition,
+    at_once: int,
+    later: LaterWorkflows,
+    unreadable: dict[str, TakebackError],
 ) -> AsyncIterator[tuple[_PagePosition, WorkflowExecution]]:
     while position.part <= len(_THE_OTHERS):
         query = _THE_OTHERS.get(position.part)
         executions, cursor = await _fetch(client, query, position.cursor, at_once) if query else (waiting, "")
-        await later.look_up(client, executions[position.skip :])
-        for index, execution in enumerate(executions[position.skip :], position.skip):
+        ahead = enumerate(executions[position.skip :], position.skip)
+        readable = {index: execution for index, execution in ahead if await is_readable(execution, unreadable)}
+        await later.look_up(client, list(readable.values()))
+        for index, execution in readable.items():
             yield _PagePosition(position.part, position.cursor, index), execution
         position = _PagePosition(position.part, cursor) if cursor else _PagePosition(position.part + 1)
 
 
-async def _needing_a_person(client: Client) -> list[WorkflowExecution]:
+async def _needing_a_person(client: Client, unreadable: dict[str, TakebackError]) -> list[WorkflowExecution]:
     """Return the runs that need a person, the latest to do so first.
 
     Temporal orders runs only by their start, so all are read.
@@ -135,6 +147,7 @@ async def _needing_a_person(client: Client) -> list[WorkflowExecution]:
         if error.status != RPCStatusCode.INVALID_ARGUMENT:
             raise
         found = await _fetch_all(client, _OPEN)
+    found = [run for run in found if await is_readable(run, unreadable)]
     timed = [(await _since(run), run) for run in found if await run.memo_value(names.NEEDS_PERSON_ATTRIBUTE, False)]
     return [run for _, run in sorted(timed, key=lambda pair: pair[0], reverse=True)]
 

@@ -30,6 +30,7 @@ from takeback.contract.json_type import Json
 from takeback.contract.text import clean, printable
 from takeback.control.client.later_workflows import LaterWorkflows
 from takeback.control.client.request_redaction import OutgoingRequest
+from takeback.control.client.unreadable_runs import is_readable, missing_codec, own_memo
 from takeback.store.home import Home
 
 T = TypeVar("T")
@@ -49,6 +50,10 @@ _NOT_YET = (names.MOVING, "TMPRL1101")
 """In the error of a query. The second is from a worker so starved of CPU that it took itself for deadlocked."""
 _NOT_TAKEN = ("closed", names.STORE_UNREACHABLE)
 """After any other error, an earlier try may have queued the message, which then needs its text."""
+_NOT_DECODED = (
+    "The run's worker cannot decode the request, so nothing was done. If that worker has no payload codec, leave out "
+    "--codec-endpoint and TEMPORAL_CODEC_ENDPOINT. Otherwise use the same codec and encryption key as it does."
+)
 
 
 class _BetweenWorkflows(Exception):
@@ -139,7 +144,10 @@ class Operator:
             raise TakebackError(error.code, error.reason + stop + unsure) from None
         if not reply["accepted"]:
             outgoing.discard_text()
-            raise TakebackError(reply["code"], reply["reason"], (await self.status(run_id))["can"])
+            # An object was sent, so a worker that saw none could not decode it.
+            is_undecoded = reply["code"] == "malformed" and names.NOT_AN_OBJECT in reply["reason"]
+            reason = _NOT_DECODED if is_undecoded else reply["reason"]
+            raise TakebackError(reply["code"], reason, (await self.status(run_id))["can"])
         return reply
 
     async def outcome(self, run_id: str, event_id: str) -> Json:
@@ -169,7 +177,7 @@ class Operator:
     ) -> list[Json]:
         """List runs, newest first. This reads Temporal's visibility store, and needs no worker.
 
-        A run that cannot be decrypted raises, unless `unreadable` is given to gather the errors by workflow id.
+        A run that cannot be decoded raises, unless `unreadable` is given to gather the errors by workflow id.
         """
         clauses = [names.ALL_RUNS]
         clauses.append("ExecutionStatus = 'Running'" if needs_person else "ExecutionStatus != 'ContinuedAsNew'")
@@ -183,7 +191,7 @@ class Operator:
             pages = self._client.list_workflows(" AND ".join(clauses), page_size=_PAGE, rpc_timeout=CALL_TIMEOUT)
             while len(found) != limit and (pages.current_page is None or pages.next_page_token):
                 await pages.fetch_next_page()
-                page = [each for each in pages.current_page or () if await _is_readable(each, unreadable)]
+                page = [each for each in pages.current_page or () if await is_readable(each, unreadable)]
                 await later.look_up(self._client, page)
                 for execution in page:
                     run = await listed_run(execution, kept, later)
@@ -214,6 +222,10 @@ class Operator:
             started = time.monotonic()
             try:
                 return await call()
+            except KeyError as error:
+                if cause := missing_codec(error):
+                    raise cause from None
+                raise
             except (WorkflowQueryFailedError, _BetweenWorkflows) as error:
                 if isinstance(error, WorkflowQueryFailedError) and not any(map(error.message.count, _NOT_YET)):
                     if "encrypted" in error.message:
@@ -265,23 +277,6 @@ def _with_keepers(query: str) -> str:
     return re.sub(r"""(\bWorkflowId\s*(?:=|(?i:STARTS_WITH))\s*(['"]))([^'"]*)\2""", either, query)
 
 
-async def _own_memo(execution: WorkflowExecution) -> Json:
-    """Decode takeback's keys of a memo. The user's own keys may need a converter that is not here."""
-    keys = [key for key in execution.raw_info.memo.fields if key.startswith("Takeback")]
-    return {key: await execution.memo_value(key) for key in keys}
-
-
-async def _is_readable(execution: WorkflowExecution, unreadable: dict[str, TakebackError] | None) -> bool:
-    payloads = execution.raw_info.memo.fields.values()
-    if unreadable is not None and any(each.metadata.get("encoding") == names.ENCRYPTED_ENCODING for each in payloads):
-        try:
-            await _own_memo(execution)
-        except TakebackError as error:
-            unreadable[execution.id] = error
-            return False
-    return True
-
-
 def _is_replaced(execution: WorkflowExecution, kept: set[str]) -> bool:
     """Whether a later execution of the same run has been listed.
 
@@ -306,7 +301,7 @@ async def listed_run(execution: WorkflowExecution, kept: set[str], later: LaterW
     """
     if _is_replaced(execution, kept):
         return None
-    memo = await _own_memo(execution)
+    memo = await own_memo(execution)
     kept.add(memo.get(names.ORIGIN_MEMO, ""))
     if execution.workflow_type == names.KEEPER_WORKFLOW and names.ORIGIN_MEMO not in memo:
         return None  # It has found no run to keep.

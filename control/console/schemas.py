@@ -55,6 +55,7 @@ class ApiRuns(ApiModel):
     runs: list[ApiListedRun]
     next: str | None = Field(description="The `page` that follows.")
     need_person: int
+    not_listed: list[str] = Field(description="Why runs are left out that cannot be decoded.")
 
 
 class ApiEntry(ApiModel):

@@ -350,7 +350,7 @@ class InterventionOperation:
                 except TakebackError as error:
                     return {"runId": run_id, "accepted": False, "code": error.code, "reason": error.reason}
 
-        async with self.session.connect() as operator:
+        async with self.session.connect(not only or await self.session.needs_worker(only)) as operator:
             ids = [only] if only else [run["runId"] for run in await operator.runs(self.query) if not run["closed"]]
             results = await asyncio.gather(*map(send, ids))
         screen.result({"dryRun": self.dry_run, "runs": results})

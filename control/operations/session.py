@@ -15,7 +15,7 @@ from takeback.contract.text import clean, printable
 from takeback.control.output.screen import Screen
 from takeback.control.runs import first_snapshot
 from takeback.store.home import Home
-from takeback.store.runs.stored_run import StoredRun, runs_around
+from takeback.store.runs.stored_run import StoredRun, newest_called, runs_around
 from takeback.store.secrets.vault import Vault, renewals_in
 
 if TYPE_CHECKING:
@@ -91,6 +91,14 @@ class Session:
         )
         raise TakebackError("no_run", printable(reason))
 
+    async def needs_worker(self, run_id: str) -> bool:
+        """Whether a run may need this home's worker. A plugin's run on the user's own cluster has the user's."""
+        if not self.services.is_external or newest_called(self.home, run_id):
+            return True
+        async with self.connect(worker=False) as operator:
+            found = await operator.describe(run_id)
+        return found is not None and found.workflow_type == names.RUN_WORKFLOW
+
     @asynccontextmanager
     async def open_run(self, given: str | None, anywhere: bool = False) -> AsyncIterator[tuple["LocalOperator", str]]:
         """Connect, and yield the operator with the id of the run that is meant.
@@ -98,7 +106,7 @@ class Session:
         This folder's run is refused once it has moved to another machine, unless it may be `anywhere`.
         """
         run_id = self.screen.run_id = self.choose_run(given)
-        async with self.connect() as operator:
+        async with self.connect(await self.needs_worker(run_id)) as operator:
             if given is None and (meant := self.newest_run()) and meant.is_superseded:
                 reason = f"The id {run_id} of this workspace's newest run now belongs to a run in another folder."
                 raise TakebackError("closed", reason)

@@ -9,11 +9,11 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError, CancelledError, is_cancelled_exception
 
-from takeback.contract.model.reports import Began, Ended, Restarted, Reused
+from takeback.contract.model.reports import Began, Ended, Restarted
 from takeback.contract.plugin import step_matching
 from takeback.contract.plugin.declared_steps import READ_ONLY, UNDECLARED
 from takeback.contract.plugin.step_log import StepRecord, Stored, TraceEntry, step_names
-from takeback.contract.plugin.step_views import declare, effect_of
+from takeback.contract.plugin.step_views import declare, effect_of, reused
 from takeback.interceptors.code_context import CodeContext, drives_step
 from takeback.interceptors.frameworks.base import Framework, StepCall
 from takeback.interceptors.steps import approval, failures
@@ -249,7 +249,7 @@ class Step(ABC):
             elif match.verdict == "differs":
                 self._interrupted = True
             elif not match.retraced and not earlier.held:
-                host.send_report(Reused(id=earlier.id))
+                host.send_report(reused(earlier))
         host.reseed(self.record, earlier.seed, match.retraced)
 
     def _hold_unstarted(self, replacing: StepRecord | None) -> None:
@@ -494,7 +494,7 @@ class Step(ABC):
         if record.completed:  # It stood already, with other arguments.
             if answer:
                 record.result, record.value = self.result_from(answer), answer
-            return host.send_report(Reused(id=record.id))
+            return host.send_report(reused(record))
         if not is_new:
             host.send_report(Restarted(id=record.id, empty=not record.changes))
         record.result = self.result_from(answer)

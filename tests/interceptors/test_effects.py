@@ -106,6 +106,24 @@ async def test_the_code_does_not_go_on_over_a_step_that_was_undone_in_part(begin
     assert status["agent"]["status"] == "running" and not status["countsAsDone"]["count"]
 
 
+async def test_a_step_that_counts_as_done_goes_on_saying_what_was_taken_back(begin, project):
+    run = await begin("plain: mark a", "undeclared: mark b", "wait: ")
+    await run.when(lambda status: [action["outcome"] for action in status["actions"]] == ["ok", "ok"])
+    assert (await run.do("rollback"))["failed"] == ["a2"]
+    await run.hand_back()
+
+    def step(status):
+        return next(action for action in status["actions"] if action["id"] == "a2")
+
+    said = step(await run.when(lambda status: step(status)["status"] == "done"))["problem"]
+    assert said == "What it journaled was taken back. A person handed it back as handled, so it counts as done."
+    (project / "b").write_text("made again by hand")
+    outcome = await run.do("rollback")
+    assert "a2" not in outcome["reverted"] and there(project) == ["b"]
+    left = step(await run.status())
+    assert left["status"] == "stuck" and "What it journaled is taken back" in left["problem"]
+
+
 async def test_the_rollback_that_wakes_a_terminated_run_comes_before_what_has_fallen_due(begin, project):
     run = await begin("plain: soon a", "wait: ")
     await run.when(lambda status: status["actions"] and status["actions"][0]["outcome"] == "ok")

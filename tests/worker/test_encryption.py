@@ -12,7 +12,7 @@ from temporalio.client import Client
 from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.exceptions import ApplicationError
 
-from support.harness.foreground_worker import namespace, with_own_namespace
+from support.harness.foreground_worker import in_own_namespace, namespace, with_own_namespace
 from support.harness.plugin_worker import PluginWorker, chain, eventually, replay
 from support.harness.project import until
 from takeback import RecoveryPlugin, TakebackError
@@ -194,6 +194,8 @@ def test_encryption_is_switched_on_and_rotated_beside_open_runs(lone_project):
 
 
 async def test_a_list_names_the_runs_that_it_cannot_decrypt_and_has_the_others(client):
+    client = await in_own_namespace(client)
+
     def with_keys(text):
         converter = DataConverter(payload_codec=Encryption(keys(text)))
         return Client(client.service_client, namespace=client.namespace, data_converter=converter)

@@ -51,6 +51,10 @@ class Services:
         return self._external or self.server.target
 
     @property
+    def is_external(self) -> bool:
+        return self._external is not None
+
+    @property
     def has_history(self) -> bool:
         """Whether there can be any run to ask about. One with a saved state outlives the server's database."""
         saved_states = self.home.path.glob(f"store/runs/*/{saved_state.FILE_NAME}")

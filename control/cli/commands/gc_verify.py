@@ -29,6 +29,7 @@ async def gc(session: "Session", dry_run: bool, store: str | None) -> int:
     """
     import signal
 
+    from takeback.effects.revert.step_places import RUNS, STEPS
     from takeback.store.shared.step_store import open_store
     from takeback.worker.gc_schedule import collect
 
@@ -37,7 +38,10 @@ async def gc(session: "Session", dry_run: bool, store: str | None) -> int:
     with screen.waiting("Collecting"):
         if step_store := None if store is None else open_store(store):
             step_store.check_exists()
-        report, unasked = await collect(session.services, dry_run, store=step_store)
+        is_empty = step_store and not any(map(step_store.names_under, (RUNS, STEPS)))
+        report, unasked = await collect(session.services, dry_run, store=None if is_empty else step_store)
+    if is_empty:
+        report.warnings.append(f"Found no store data at {store}. It is empty, or the workers use another address.")
     runs = {"dropped": report.dropped, "kept": report.kept, "expired": report.expired}
     steps = {"droppedSteps": report.dropped_steps, "keptSteps": report.kept_steps}
     sizes = {"freed": report.freed, "size": report.size, "overCap": report.over_cap}

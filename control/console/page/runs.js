@@ -103,18 +103,23 @@ export class RunsPage {
     const { error } = this.#feed;
     if (error && (error.isRefusal || !this.#answer)) return problem(errorInWords(error));
     if (!this.#answer) return loading();
-    const { runs, needPerson } = this.#answer;
+    const leftOut = this.#answer.notListed.map((reason) => problem([t("runs.notListed"), " ", foreign(reason)]));
+    return [leftOut, this.#listed()].flat();
+  }
+
+  #listed() {
+    const { runs, needPerson, notListed } = this.#answer;
     const { search, pages } = this.#answered;
     if (!runs.length && search) return empty("search", rich("runs.noMatch", { search }), h("p", t("runs.searchHelp")));
     if (!runs.length && pages.length) return empty("check", t("runs.noMore"));
-    if (!runs.length) {
+    if (!runs.length && !notListed.length) {
       return empty("undo", t("runs.none"), h("p", t("runs.noneHelp")), h("code", "takeback run -- COMMAND"));
     }
     const urgent = runs.filter((run) => run.needsPerson);
     const others = runs.filter((run) => !run.needsPerson);
     const isCalm = !urgent.length && !search && !pages.length && !runs.some((run) => run.standing === "notRedone");
     return [
-      isCalm && h("p.all-well", badge("good", "check"), t("runs.allWell")),
+      isCalm && !notListed.length && h("p.all-well", badge("good", "check"), t("runs.allWell")),
       group(t("runs.needPerson"), urgent, !search && h("span.pill.tone-bad", number(needPerson))),
       group(t(urgent.length ? "runs.others" : "runs.newest"), others),
     ];

@@ -96,6 +96,13 @@ def test_a_queued_message_is_shown_on_one_line_with_no_escapes():
     assert QueuedMessage(id="m", text="First this.\nThen that.").public()["text"] == "First this. Then that."
 
 
+def test_gc_says_that_it_found_no_store_in_a_folder_and_leaves_nothing_there(monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("TAKEBACK_HOME", str(tmp_path / "home"))
+    (tmp_path / "other").mkdir()
+    _, said = takeback(monkeypatch, capsys, "gc", "--store", str(tmp_path / "other"))
+    assert "Found no store data at" in said.err and not any((tmp_path / "other").iterdir())
+
+
 def test_gc_refuses_a_store_that_does_not_exist(monkeypatch, capsys, tmp_path):
     status, said = takeback(monkeypatch, capsys, "gc", "--store", str(tmp_path / "mistyped"))
     assert status == 1 and "There is no folder" in said.err and not said.out

@@ -73,3 +73,15 @@ def test_a_search_finds_failed_runs_and_an_old_run_that_fails_now_is_first(trips
             expect(screen.page.locator(".run-row")).to_have_count(len(expected))
             expect(screen.page.locator(".run-row")).to_contain_text(expected)
         trips.signal(old, "now")
+
+
+def test_a_list_that_leaves_runs_out_says_why_and_not_that_all_is_well(open_console):
+    answer = {"stamp": "s", "runs": [], "next": None, "needPerson": 0, "notListed": ["It needs <b>a codec."]}
+    screen = open_console(None, PHONE, locale="en")
+    screen.page.route(
+        "**/api/runs*", lambda route: None if "after=s" in route.request.url else route.fulfill(json=answer)
+    )
+    screen.visit()
+    expect(screen.page.locator(".problem")).to_contain_text("They may need a person. It needs <b>a codec.")
+    expect(screen.page.locator(".all-well")).to_have_count(0)
+    expect(screen.text("No runs yet")).to_have_count(0)

@@ -11,7 +11,11 @@ from pathlib import Path
 
 import platformdirs
 from prometheus_client.parser import text_string_to_metric_families
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
 
+from support.harness.plugin_worker import eventually
 from support.harness.project import until
 from support.system import conda
 
@@ -38,6 +42,21 @@ def namespace(temporal_cli, address, searchable=False):
         create = [*operator, "search-attribute", "create", "--name", attribute, "--type", kind]
         until(lambda create=create: subprocess.run(create, capture_output=True).returncode == 0, pause=0.2)
     return name
+
+
+async def in_own_namespace(client):
+    """A client of a new namespace, for runs that would spoil the lists of other tests."""
+    request = RegisterNamespaceRequest(namespace=f"space-{uuid.uuid4().hex[:8]}")
+    request.workflow_execution_retention_period.FromSeconds(86400)
+    await client.workflow_service.register_namespace(request)
+    client = Client(client.service_client, namespace=request.namespace)
+
+    async def is_known():
+        with suppress(RPCError):
+            return await client.count_workflows("")
+
+    await eventually(is_known)
+    return client
 
 
 def with_own_namespace(project, server):

@@ -37,6 +37,7 @@ def test_a_resume_names_steps_timers_and_signals_and_replays_a_signal_only_if_as
     until(lambda: trips.world.booked == ["<b>a"])
 
     booked(api, run, 3)
+    expect(phone.sheet).to_be_hidden()  # If the page missed this pass, its sheet would stay open over the choices.
     api.do(run, "rollback")
     phone.choice("resume").click()
     phone.sheet.locator("[type=submit]").click()

@@ -132,6 +132,7 @@ class WorkerPair:
         for worker in (self.a, self.b):
             worker.stop()
             print(f"--- worker {worker.name}\n{worker.log()}")  # Shown if the test has failed.
+        self.cli.takeback("down")
         if self._codec_server:
             self._codec_server.close()
 

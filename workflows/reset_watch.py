@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -63,18 +63,30 @@ class ResetWatch:
     def _is_pending(self) -> bool:
         return self._host is not None and self._noticed != self._cleared
 
-    async def run(self, work: Coroutine[Any, Any, T], adopt: Callable[[AbandonedBranch], Awaitable[T]]) -> T:
+    async def run(self, work: Coroutine[Any, Any, T], adopt: Callable[[AbandonedBranch], Coroutine[Any, Any, T]]) -> T:
         """Do the work that ends this history. After a reset that is not harmless, `adopt` ends it instead."""
         if self._host is None:
             return await work
         task = asyncio.create_task(work)
         _deals_with_resets.set(True)
-        while await until(lambda: self._is_pending or task.done()) and self._is_pending:
+
+        def needs_attention() -> bool:
+            return self._is_pending or task.done()
+
+        while await until(needs_attention) and self._is_pending:
             if branch := await self._read_branch(self._host):
                 task.cancel()
                 self._host.recovery.stop()
-                return await adopt(branch)
+                task = asyncio.create_task(adopt(branch))
+                if await self._ends_before_next_reset(task):
+                    break
+                task.cancel()  # That reset has abandoned whatever followed this adoption, so the branch is read again.
         return task.result()
+
+    async def _ends_before_next_reset(self, task: "asyncio.Task[T]") -> bool:
+        noticed = self._noticed
+        await until(lambda: task.done() or self._noticed != noticed)
+        return self._noticed == noticed
 
     async def _read_branch(self, host: StepHost) -> AbandonedBranch | None:
         """None if the reset is harmless, or if another has come meanwhile."""

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 from temporalio import activity
 from temporalio.api.history.v1 import HistoryEvent
@@ -20,7 +21,8 @@ from takeback.contract.plugin.declared_steps import DeclaredSteps
 
 _ENDED = "was reset"
 _TERMINATED = "Its workflow was reset, and has taken the run back."
-_TRIES = 3
+_PATIENCE = timedelta(minutes=5)
+_PATIENCE_IF_REFUSED = timedelta(seconds=15)
 
 
 async def read(client: Client, declared_steps: DeclaredSteps, question: Json) -> Json:
@@ -53,7 +55,7 @@ async def read(client: Client, declared_steps: DeclaredSteps, question: Json) ->
         if _has_finished_a_task(events[own_reset if is_copy else 0 :]) and (commands or not is_copy):
             holders.append(execution)
     if branch.commands or question["needsJournal"]:
-        branch.journal = await _newest_journal(client, holders)
+        branch.journal = await _newest_journal(client, holders, resets[-1].event_time.ToDatetime(UTC))
         if branch.journal is None and _is_keeper(own):  # Its code is never gone, so a later attempt will do.
             raise WorkflowQueryFailedError("The keeper that was reset does not answer.")
     if branch.journal or len(branch.model_dump_json()) > INLINE_SIZE:
@@ -149,13 +151,15 @@ async def _claim_branch(
             await finished_runs.write_claim(client, last, own.id, own.run_id)
 
 
-async def _newest_journal(client: Client, holders: list[WorkflowExecutionDescription]) -> CarryoverPayload | None:
+async def _newest_journal(
+    client: Client, holders: list[WorkflowExecutionDescription], reset_at: datetime
+) -> CarryoverPayload | None:
     """None if it takes a replay to get it, and that fails: the code that the branch ran may be gone."""
     for execution in reversed(holders):
         if "undoUntil" in await ending_of(execution):
             return CarryoverPayload.model_validate(await finished_runs.recorded_journal(client, execution))
         try:
-            await _try_replay(client, execution)
+            await _try_replay(client, execution, reset_at)
             return CarryoverPayload(pieces=[ChunkRef(workflow_id=execution.id, run_id=execution.run_id, ended=_ENDED)])
         except WorkflowQueryFailedError as error:
             if names.MOVING not in error.message:  # Else it had not read the journal yet, which the one before has.
@@ -164,13 +168,18 @@ async def _newest_journal(client: Client, holders: list[WorkflowExecutionDescrip
     return None
 
 
-async def _try_replay(client: Client, execution: WorkflowExecutionDescription) -> None:
+async def _try_replay(client: Client, execution: WorkflowExecutionDescription, reset_at: datetime) -> None:
     handle = client.get_workflow_handle(execution.id, run_id=execution.run_id)
-    for _ in range(_TRIES):
-        try:
-            await handle.query(names.CARRYOVER_QUERY, {"index": 0}, rpc_timeout=CALL_TIMEOUT)
-            return
-        except RPCError as error:
-            if error.status == RPCStatusCode.UNAVAILABLE:
-                raise
-    raise WorkflowQueryFailedError("No worker answers for it.")
+    try:
+        await handle.query(names.CARRYOVER_QUERY, {"index": 0}, rpc_timeout=CALL_TIMEOUT)
+    except RPCError as error:
+        if may_still_answer(error, datetime.now(UTC) - reset_at):
+            raise  # The branch is read again.
+        raise WorkflowQueryFailedError(f"No worker answers for it: {error.message}") from None
+
+
+def may_still_answer(error: RPCError, waited: timedelta) -> bool:
+    """Whether to ask again. Giving up loses the journal for good, so it takes more than a restart of the workers."""
+    if error.status == RPCStatusCode.FAILED_PRECONDITION:  # Its last task kept failing, or its workers have gone.
+        return waited < _PATIENCE_IF_REFUSED
+    return error.status == RPCStatusCode.UNAVAILABLE or waited < _PATIENCE

@@ -6,11 +6,13 @@ from datetime import timedelta
 import pytest
 from temporalio.api.enums.v1 import ResetReapplyExcludeType
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.service import RPCError, RPCStatusCode
 
 from support.harness.plugin_worker import eventually, replay
 from support.harness.two_workers import two_workers  # noqa: F401
 from support.workflows import planned_orders
 from support.workflows.planned_orders import ChangedOrder, Ledger
+from takeback.activities.abandoned_branches import may_still_answer
 
 
 @pytest.fixture
@@ -237,3 +239,16 @@ async def test_a_step_that_a_reset_has_cut_off_is_not_run_again_unforced(pair, l
     assert await run.actions() == [("Charge 1", "stuck")]
     assert "a1 was in flight at a reset" in (await run.refusal("retry")).reason
     assert pair.ran() == [("a", "charge"), ("a", "refund")]
+
+
+@pytest.mark.parametrize(
+    ("status", "seconds", "asks_again"),
+    [
+        (RPCStatusCode.DEADLINE_EXCEEDED, 120, True),
+        (RPCStatusCode.DEADLINE_EXCEEDED, 600, False),
+        (RPCStatusCode.UNAVAILABLE, 600, True),
+        (RPCStatusCode.FAILED_PRECONDITION, 60, False),
+    ],
+)
+def test_a_branchs_journal_is_not_given_up_while_workers_restart(status, seconds, asks_again):
+    assert may_still_answer(RPCError("no answer", status, b""), timedelta(seconds=seconds)) is asks_again

@@ -60,6 +60,10 @@ class ResetWatch:
             self._carried = Counter(name for name, _ in carried) if self._is_pending else None
 
     @property
+    def has_noticed_one(self) -> bool:
+        return self._noticed > 0
+
+    @property
     def _is_pending(self) -> bool:
         return self._host is not None and self._noticed != self._cleared
 

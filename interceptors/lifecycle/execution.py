@@ -58,7 +58,10 @@ class Execution:
         self._inbox = inbox
         self._carried = carried
         self._resets = resets
-        queries.set_query_handlers(lambda: carryover_for_early_query(carried, rules))
+        # After a reset, what this history began with is out of date, and a later reset would take it for the journal.
+        queries.set_query_handlers(
+            lambda: None if resets.has_noticed_one else carryover_for_early_query(carried, rules)
+        )
         self.host: LiveHost | None = None
         self.may_run = not (carried and carried.needed)
         """Whether the user's code may run. It runs from the first task, unless it has earlier steps to match."""

@@ -131,6 +131,11 @@ class StepRecord:
         return self.declared_journaled and not self.undeclared
 
     @property
+    def stands_after_its_revert(self) -> bool:
+        """Whether it counts as undone, and so would run again, although it has journaled an effect since."""
+        return bool(self.undone and not self.redone and self.effects and self.effects.kinds)
+
+    @property
     def only_undeclared_part_stands(self) -> bool:
         """Whether all that it journaled has been taken back, and nothing is known of the rest."""
         return self.undeclared and self.partly_undone and not (self.effects and self.effects.kinds)

@@ -263,6 +263,12 @@ class LiveHost(GatedHost[Step]):
                 f"run again. Once you know that it has ended, revert it with --force, or force the {parsed.command}."
             )
             return Refusal(code="unsafe", reason=reason)
+        if is_unforced_resume and (standing := self._standing_after_revert()):
+            reason = (
+                f"{some(standing)} took effect after its revert, still stands, and would run again. "
+                f"Repeat the revert, or force the {parsed.command}."
+            )
+            return Refusal(code="unsafe", reason=reason)
         gives_result = parsed.command == "hand_back" and not parsed.request.raise_
         if gives_result and failure is None and parsed.request.result is not None:
             return hand_back_result.check_stopped(self._stopped_steps(), self._retried_steps(), parsed.request.result)
@@ -323,6 +329,11 @@ class LiveHost(GatedHost[Step]):
         record = None if failure.step == WHOLE_AGENT else self._failed_step(failure.step)
         hint = hand_back_result.type_for_step(self.held.get(record.id), record) if record else self.result_type
         return {"resultSchema": hand_back_result.schema_of(hint)}
+
+    def _standing_after_revert(self) -> list[str]:
+        stuck = self.state.journal.open_actions if self.step_log.rules.revision >= 2 else []
+        found = (self.step_log.records.get(action.id) for action in stuck if not action.owed)
+        return [record.id for record in found if record and record.stands_after_its_revert]
 
     def _partly_undone(self) -> list[StepRecord]:
         found = (self.step_log.records.get(a.id) for a in self.state.journal.actions if a.open and not a.owed)

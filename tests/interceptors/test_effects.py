@@ -106,6 +106,16 @@ async def test_the_code_does_not_go_on_over_a_step_that_was_undone_in_part(begin
     assert status["agent"]["status"] == "running" and not status["countsAsDone"]["count"]
 
 
+async def test_a_step_that_has_landed_after_its_revert_is_not_run_again_unforced(begin, project):
+    run = await begin("plain: mark a", "late: final b")
+    await run.held()
+    assert (await run.do("rollback"))["failed"] == ["a2"]
+    (project / "go").touch()
+    await run.when(lambda status: status["onlyWithForce"] == ["resume", "retry"])
+    objection = (await run.operator.rehearse(run.id, "retry", {}))["objection"]
+    assert objection["reason"].startswith("a2 took effect after its revert")
+
+
 async def test_a_step_that_counts_as_done_goes_on_saying_what_was_taken_back(begin, project):
     run = await begin("plain: mark a", "undeclared: mark b", "wait: ")
     await run.when(lambda status: [action["outcome"] for action in status["actions"]] == ["ok", "ok"])

@@ -51,6 +51,15 @@ async def pooled(folder: str, words: str) -> None:
     await asyncio.get_running_loop().run_in_executor(None, perform, folder, words)
 
 
+@reversible(undo=journaled)
+@activity.defn
+async def late(folder: str, words: str) -> None:
+    """Outlasts its timeout, and acts once the file `go` is there."""
+    while not Path(folder, "go").exists():
+        await asyncio.sleep(0.05)
+    perform(folder, words)
+
+
 @activity.defn
 async def take_back(folder: str) -> None:
     perform(folder, "note compensated")
@@ -68,7 +77,7 @@ async def final(folder: str, words: str) -> None:
     perform(folder, words)
 
 
-ACTIVITIES = [undeclared, plain, threaded, pooled, declared, final]
+ACTIVITIES = [undeclared, plain, threaded, pooled, late, declared, final]
 
 
 @recoverable
@@ -81,4 +90,5 @@ class JournalingSteps:
             if name == "continue":
                 workflow.continue_as_new(args=[folder, plan[index + 1 :]])
             await workflow.wait_condition(lambda name=name: name != "wait")
-            await workflow.execute_activity(name, args=[folder, words], start_to_close_timeout=timedelta(minutes=2))
+            timeout = SOON if name == "late" else timedelta(minutes=2)
+            await workflow.execute_activity(name, args=[folder, words], start_to_close_timeout=timeout)

@@ -29,7 +29,7 @@ async def ls(session: "Session", needs_person: bool, query: str | None, limit: i
     if session.services.has_history:
         async with session.connect(worker=False) as operator:
             runs = await operator.runs(query, needs_person=needs_person, limit=limit, unreadable=unreadable)
-    if unreadable and not runs:
+    if unreadable and (screen.as_json or not runs):  # A script would take a partial list for the whole.
         raise next(iter(unreadable.values()))
     screen.result(runs)
     for reason in dict.fromkeys(error.reason for error in unreadable.values()):

@@ -43,16 +43,16 @@ async def read(client: Client, declared_steps: DeclaredSteps, question: Json) ->
     holders, reports = [], []
     for execution in executions:
         events = await _events(client, execution)
-        own_reset = next((event.event_id for event in reversed(events) if is_reset(event)), 0)
-        since = fork if execution.run_id == base.run_id else own_reset if _was_made_by_reset(execution, events) else 0
+        is_copy = execution.run_id != base.run_id and _was_made_by_reset(execution, events)
+        own_reset = next((event.event_id for event in reversed(events) if is_copy and is_reset(event)), 0)
+        since = fork if execution.run_id == base.run_id else own_reset
         commands, started = await branch_commands.read(client, declared_steps, execution, events, since)
         branch.commands += commands
         branch.started += started
         reports += await branch_commands.reports(client, execution, events)
         # What an earlier reset has made knows less than the branch before it, unless it has gone on by itself.
-        is_copy = execution.run_id != base.run_id and _was_made_by_reset(execution, events)
         # With no finished task, a copy has not noticed its reset, and any other workflow answers no query.
-        if _has_finished_a_task(events[own_reset if is_copy else 0 :]) and (commands or not is_copy):
+        if _has_finished_a_task(events[own_reset:]) and (commands or not is_copy):
             holders.append(execution)
     if branch.commands or question["needsJournal"]:
         branch.journal = await _newest_journal(client, holders, resets[-1].event_time.ToDatetime(UTC))

@@ -11,7 +11,7 @@ from temporalio.client import Client, WorkflowExecution
 from temporalio.common import RawValue
 from temporalio.converter import ActivitySerializationContext, DataConverter, WorkflowSerializationContext
 
-from takeback.activities.finished_runs import LOCAL_ACTIVITY_MARKER
+from takeback.activities.finished_runs import local_activity_in
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.plugin.abandoned_branch import BranchCommand
@@ -128,10 +128,8 @@ def _other(event: HistoryEvent, declared_steps: DeclaredSteps) -> str | None:
     """The name of what else the event starts. It is empty if that changes nothing, and None if it starts nothing."""
     match event.WhichOneof("attributes"):
         case "marker_recorded_event_attributes":
-            marker = event.marker_recorded_event_attributes
-            if marker.marker_name != LOCAL_ACTIVITY_MARKER:
+            if (name := local_activity_in(event)) is None:
                 return None
-            name: str = json.loads(marker.details["data"].payloads[0].data)["activity_type"]
             only_reads = declared_steps.tool("activity", name).effect == "read_only"
             return "" if only_reads or name in names.BOOKKEEPING_ACTIVITIES else name
         case "start_child_workflow_execution_initiated_event_attributes":

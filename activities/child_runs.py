@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import suppress
 
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHistoryEventFilterType, WorkflowQueryFailedError
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from takeback.activities.finished_runs import describe, is_open
+from takeback.activities.finished_runs import describe, history_after, is_open
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, FoundRun, find, handle_for_requests, looked_up_update_id
 from takeback.contract import names
 from takeback.contract.json_type import Json
@@ -54,12 +54,7 @@ async def _attempts_of(client: Client, id: str, first_run_id: str) -> list[str]:
     """List the first execution of each attempt or cron firing, oldest first. Each of them is a run of its own."""
     attempts = [run_id := first_run_id]
     while (execution := await describe(client, id, run_id)) and not is_open(execution):
-        end = await anext(
-            client.get_workflow_handle(id, run_id=run_id).fetch_history_events(
-                event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT, rpc_timeout=CALL_TIMEOUT
-            )
-        )
-        if not (run_id := getattr(getattr(end, end.WhichOneof("attributes") or ""), "new_execution_run_id", "")):
+        if not (run_id := await history_after(client, execution)):
             break
         if execution.status != WorkflowExecutionStatus.CONTINUED_AS_NEW:
             attempts.append(run_id)

@@ -30,7 +30,7 @@ from takeback.contract.json_type import Json
 CALL_TIMEOUT = timedelta(seconds=10)
 _CUT_OFF = {WorkflowExecutionStatus.TERMINATED: "was terminated", WorkflowExecutionStatus.TIMED_OUT: "timed out"}
 _EXECUTION_ID_LENGTH = 36
-LOCAL_ACTIVITY_MARKER = "core_local_activity"
+_LOCAL_ACTIVITY_MARKER = "core_local_activity"
 
 
 def quoted_for_query(text: str) -> str:
@@ -97,10 +97,16 @@ async def next_in_branch(client: Client, execution: WorkflowExecution) -> tuple[
         if claim is None:
             return None
         return await claim.memo_value(names.KEEPER_MEMO), await claim.memo_value(names.KEEPER_RUN_MEMO)
-    events = client.get_workflow_handle(execution.id, run_id=execution.run_id).fetch_history_events(
+    return execution.id, await history_after(client, execution)
+
+
+async def history_after(client: Client, closed: WorkflowExecution) -> str:
+    """The execution that follows by continue-as-new, as a retry or as a cron firing. Empty if none does."""
+    events = client.get_workflow_handle(closed.id, run_id=closed.run_id).fetch_history_events(
         event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT, rpc_timeout=CALL_TIMEOUT
     )
-    return execution.id, (await anext(events)).workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+    end = await anext(events)
+    return getattr(getattr(end, end.WhichOneof("attributes") or ""), "new_execution_run_id", "")
 
 
 async def write_claim(client: Client, ended: WorkflowExecution, keeper_id: str, keeper_run: str) -> str:
@@ -179,10 +185,16 @@ def _journal_in(event: HistoryEvent) -> tuple[Payload, bool] | None:
     scheduled, marker = event.activity_task_scheduled_event_attributes, event.marker_recorded_event_attributes
     if scheduled.activity_type.name == names.RECORD_ACTIVITY:
         return scheduled.input.payloads[0], False
-    if marker.marker_name != LOCAL_ACTIVITY_MARKER:
-        return None
-    is_ours = json.loads(marker.details["data"].payloads[0].data)["activity_type"] == names.RECORD_ACTIVITY
+    is_ours = local_activity_in(event) == names.RECORD_ACTIVITY
     return (marker.details["result"].payloads[0], True) if is_ours else None
+
+
+def local_activity_in(event: HistoryEvent) -> str | None:
+    """The name of the local activity whose marker this is, if it is one."""
+    marker = event.marker_recorded_event_attributes
+    if marker.marker_name != _LOCAL_ACTIVITY_MARKER:
+        return None
+    return str(json.loads(marker.details["data"].payloads[0].data)["activity_type"])
 
 
 async def _newest_first(client: Client, execution: WorkflowExecution) -> AsyncIterator[HistoryEvent]:

@@ -109,7 +109,7 @@ async def _find(client: Client, handle: WorkflowHandle[Any, Any], asked: Json | 
         goes_on = ended.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
         if handle.run_id or not goes_on:
             break
-    if ended.workflow_type == names.KEEPER_WORKFLOW and not await ended.memo_value(names.ORIGIN_MEMO, None):
+    if ended.workflow_type == names.KEEPER_WORKFLOW and not await _origin_of(ended):
         raise RPCError(f"The keeper {ended.id} has found no run to keep.", RPCStatusCode.NOT_FOUND, b"")
     return await _find_after(client, ended, asked)
 

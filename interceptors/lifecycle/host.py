@@ -330,14 +330,17 @@ class LiveHost(GatedHost[Step]):
         hint = hand_back_result.type_for_step(self.held.get(record.id), record) if record else self.result_type
         return {"resultSchema": hand_back_result.schema_of(hint)}
 
+    def _stuck_records(self) -> list[StepRecord]:
+        """Those that wait for a person. An owed step is left to its compensation's attempts."""
+        found = (self.step_log.records.get(action.id) for action in self.state.journal.open_actions if not action.owed)
+        return [record for record in found if record]
+
     def _standing_after_revert(self) -> list[str]:
-        stuck = self.state.journal.open_actions if self.step_log.rules.revision >= 2 else []
-        found = (self.step_log.records.get(action.id) for action in stuck if not action.owed)
-        return [record.id for record in found if record and record.stands_after_its_revert]
+        stuck = self._stuck_records() if self.step_log.rules.revision >= 2 else []
+        return [record.id for record in stuck if record.stands_after_its_revert]
 
     def _partly_undone(self) -> list[StepRecord]:
-        found = (self.step_log.records.get(a.id) for a in self.state.journal.actions if a.open and not a.owed)
-        return [record for record in found if record and record.partly_undone]
+        return [record for record in self._stuck_records() if record.partly_undone]
 
     def background_tasks(self) -> list[BackgroundTask]:
         own = (self._report_agent_status, self.children.follow, self._go_on_later, self._stop_retries)

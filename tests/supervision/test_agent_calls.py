@@ -121,8 +121,7 @@ def test_a_takeover_lets_the_call_in_flight_end_and_no_other_start(agent_project
     assert [action["outcome"] for action in status["actions"]] == ["ok"]
     agent_project.sh("echo mine > mine")
     agent_project.takeback("hand-back", "--reason", "I added my own file.")
-    told = agent_project.turn(model, 2).text
-    assert "I added my own file." in told and "1 added (mine)" in told
+    assert "1 added (mine)" in agent_project.turn_with(model, "I added my own file.").text
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])

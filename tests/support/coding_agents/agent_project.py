@@ -78,6 +78,10 @@ class AgentProject(Project):
         until(lambda: len(model.turns) >= number)
         return model.turns[number - 1]
 
+    def turn_with(self, model, text):
+        """Wait for a request with this text. Counting would not do: an agent may ask again as it is stopped."""
+        return until(lambda: next((turn for turn in model.turns if text in turn.text), None))
+
     def progress(self, kind):
         return [event["payload"] for event in self.events() if event["payload"].get("kind") == kind]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from takeback.effects.files.outside_part import Coverage, OutsidePart, load_outside, save_outside
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.trees import Change, Entry, Snapshot, entry_from_json, entry_to_json
 
@@ -32,6 +33,8 @@ class Changeset:
     """Ignored paths that were moved and changed as well, each with how. Nothing holds their originals."""
     began_ns: int = 0
     """When the action began, if git may have written files outside the roots."""
+    outside: OutsidePart | None = None
+    """Given if the run's processes were seen to work outside the roots. Their changes there are among the others."""
 
     @classmethod
     def between(cls, blobs: Blobs, before_ref: str, after: Snapshot) -> "Changeset":
@@ -48,37 +51,65 @@ class Changeset:
         origins = stored.get("movedFrom", {}), stored.get("linkedFrom", {}), stored.get("altered", {})
         doubtful = frozenset(stored["doubtful"])
         began_ns = stored.get("beganNs", 0)
-        return cls(blobs, changes, stored["before"], stored["after"], context, doubtful, *origins, began_ns)
+        changeset = cls(blobs, changes, stored["before"], stored["after"], context, doubtful, *origins, began_ns)
+        if "outside" not in stored:
+            return changeset
+        outside, more_changes, more_context = load_outside(blobs, stored["outside"])
+        return replace(changeset, changes=changes | more_changes, context=context | more_context, outside=outside)
 
     def save(self) -> str:
         return self._ref
 
     @cached_property
     def _ref(self) -> str:
+        changes, context = self.changes, self.context
+        apart = {}
+        if self.outside:
+            outer_changes = {path: change for path, change in changes.items() if self.is_outside(path)}
+            outer_context = {path: entry for path, entry in context.items() if self.is_outside(path)}
+            apart["outside"] = save_outside(self.blobs, self.outside, outer_changes, outer_context)
+            changes = {path: change for path, change in changes.items() if path not in outer_changes}
+            context = {path: entry for path, entry in context.items() if path not in outer_context}
         return self.blobs.put_json(
             {
                 "before": self.before_ref,
                 "after": self.after_ref,
-                "changes": {path: list(map(entry_to_json, self.changes[path])) for path in sorted(self.changes)},
+                "changes": {path: list(map(entry_to_json, changes[path])) for path in sorted(changes)},
                 "doubtful": sorted(self.doubtful & self.changes.keys()),
-                "context": {path: entry_to_json(entry) for path, entry in self.context.items()},
+                "context": {path: entry_to_json(entry) for path, entry in context.items()},
                 "movedFrom": {path: origin for path, origin in self.moved_from.items() if path in self.changes},
                 "linkedFrom": {path: link for path, link in self.linked_from.items() if path in self.changes},
                 "altered": {path: how for path, how in self.altered.items() if path in self.changes},
                 **({"beganNs": self.began_ns} if self.began_ns else {}),
+                **apart,
             }
         )
 
     def only(self, paths: Iterable[str]) -> "Changeset":
         return replace(self, changes={path: self.changes[path] for path in paths if path in self.changes})
 
+    def is_outside(self, path: str) -> bool:
+        """Whether only the tracer can have stored a path. Its contents reach no viewer and no shared store."""
+        return self.outside is not None and not self._coverage.holds(path)
+
+    def without_outside(self) -> "Changeset":
+        return self.only(path for path in self.changes if not self.is_outside(path)) if self.outside else self
+
+    @cached_property
+    def _coverage(self) -> Coverage:
+        return Coverage(Snapshot.load(self.blobs, self.before_ref).roots, self.outside.left_out if self.outside else ())
+
     @cached_property
     def before(self) -> Snapshot:
-        return Snapshot.load(self.blobs, self.before_ref)
+        snapshot = Snapshot.load(self.blobs, self.before_ref)
+        snapshot.roots |= self.outside.before if self.outside else {}
+        return snapshot
 
     @cached_property
     def after(self) -> Snapshot:
-        return Snapshot.load(self.blobs, self.after_ref)
+        snapshot = Snapshot.load(self.blobs, self.after_ref)
+        snapshot.roots |= self.outside.after if self.outside else {}
+        return snapshot
 
     def sides(self, path: str) -> Change:
         """Return what stood at any path before and after, changed or not."""

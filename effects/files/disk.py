@@ -134,7 +134,8 @@ class Disk:
         return other
 
     def _put(self, data: bytes) -> bytes:
-        return self.blobs.put(data, verify=True)
+        # The receipt that names it pins it. A pin of its own would send a file from outside to the shared store.
+        return self.blobs.put_unpinned(data, verify=True)
 
     def _look(self, path: str) -> Entry | None:
         try:

@@ -154,4 +154,5 @@ def _receipt(plan: FilePlan) -> Changeset:
     changeset, disk = plan.changeset, plan.disk
     changes = {path: Change(disk.entry(path), entry) for path, entry in plan.writes.items()}
     context = {path: disk.entry(path) for path in plan.pinned - changes.keys()}
-    return Changeset(changeset.blobs, changes, changeset.after_ref, changeset.before_ref, context)
+    outside = changeset.outside and changeset.outside.reversed()
+    return Changeset(changeset.blobs, changes, changeset.after_ref, changeset.before_ref, context, outside=outside)

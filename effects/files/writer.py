@@ -51,6 +51,15 @@ def closed_folders(plan: FilePlan) -> dict[str, int]:
     }
 
 
+def _file_systems_outside(plan: FilePlan) -> set[str]:
+    """Return a folder on each file system that the plan writes on outside the workspace."""
+    by_device = {}
+    for folder in {parent_of(path) for path in plan.writes if plan.changeset.is_outside(path)}:
+        if status := plan.disk.statuses.get(folder):
+            by_device[status.st_dev] = folder
+    return set(by_device.values())
+
+
 def set_modes(modes: dict[str, int]) -> None:
     for folder, mode in modes.items():
         with suppress(OSError):
@@ -75,7 +84,7 @@ class PlanWriter:
         self._link_sources = set(plan.links.values())
         self._overwritten: set[tuple[int, int]] = set()
         self._units = {path: unit for unit in plan.units for path in unit}
-        self._roots = {*plan.changeset.before.roots, *plan.changeset.linked_from}
+        self._roots = {*plan.changeset.before.roots, *plan.changeset.linked_from, *_file_systems_outside(plan)}
         self._write_failed = False
         self._is_root = os.geteuid() == 0
 

@@ -30,7 +30,8 @@ from takeback.store.system.atomic_files import read_json, write_json
 class _CannotBatch(Exception):
     """Raised for an action that has to be reverted alone.
 
-    The action concerns a folder, a link of either kind, git or a database, whose rules look at the real disk.
+    The action concerns a folder, a link of either kind, git or a database, whose rules look at the real disk. Or it
+    reaches outside the workspace, and what it has stored there has to stay apart.
     """
 
 
@@ -118,7 +119,7 @@ def _simulated(
     def reverse(changeset: Changeset) -> Reversal:
         sides = (entry for path, change in changeset.changes.items() for entry in (*change, disk.entry(path)))
         has_only_plain_files = all(entry.kind == FILE and entry.links <= 1 for entry in sides if entry)
-        if not has_only_plain_files or repository.repositories(changeset):
+        if changeset.outside or not has_only_plain_files or repository.repositories(changeset):
             raise _CannotBatch
         reversal = simulate(changeset, disk, force)
         if reversal.plan.problems.keys() & reversal.plan.writes.keys():

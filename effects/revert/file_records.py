@@ -9,6 +9,7 @@ from takeback.effects.files import describe
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.ref_changes import git_lines, ref_moves
 from takeback.effects.files.git.repository import repositories
+from takeback.effects.files.outside_part import joined
 from takeback.effects.files.paths import relative
 from takeback.effects.files.reversal import Reversal
 from takeback.store.blobs.store import Blobs
@@ -72,9 +73,10 @@ def combined(records: Iterable[FileRevertRecord]) -> FileRevertRecord | None:
     """Return the net result of several reverts and redos, in their order."""
     changes: dict[str, Change] = {}
     merged: set[str] = set()
-    receipt = None
+    receipt: Changeset | None = None
     for record in records:
-        receipt = replace(receipt or record.receipt, after_ref=record.receipt.after_ref)
+        outside = joined(receipt.outside if receipt else None, record.receipt.outside)
+        receipt = replace(receipt or record.receipt, after_ref=record.receipt.after_ref, outside=outside)
         merged.update(record.merged)
         for path, (replaced, written) in record.receipt.changes.items():
             earlier = changes.pop(path, None)

@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -106,6 +106,16 @@ class Blobs:
         with self._lock:
             self._pins.setdefault(digest, False)
         return digest
+
+    def put_unpinned(self, data: bytes, verify: bool = False) -> bytes:
+        """Store a blob that a snapshot or a changeset is going to name."""
+        return self.put_many([data], verify)[0]
+
+    def put_compressed(self, frames: Mapping[bytes, bytes]) -> None:
+        """Store blobs that are compressed already, by their digests, without pinning them."""
+        known = self.stored(list(frames), trusted=True)
+        if new := {digest: frame for digest, frame in frames.items() if digest not in known}:
+            self._append(new)
 
     def put_many(self, contents: Sequence[bytes], verify: bool = False) -> list[bytes]:
         """Store blobs without pinning them.

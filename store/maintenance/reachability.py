@@ -38,6 +38,10 @@ class _Chunks(Ref):
     pass
 
 
+class _OfThisMachine(bytes):
+    """The digest of a changeset's part outside the workspace. Only the machine on which that was changed has it."""
+
+
 class Visited(Protocol):
     def is_first(self, digest: bytes) -> bool:
         """Note a visit, and return whether it is the first.
@@ -75,18 +79,22 @@ def pinned_in(lines: Iterable[bytes]) -> Iterator[Ref]:
 
 
 def walk(
-    blobs: Blobs, roots: Iterable[bytes], visited: Visited, on_damage: Callable[[bytes], object] | None = None
+    blobs: Blobs,
+    roots: Iterable[bytes],
+    visited: Visited,
+    on_damage: Callable[[bytes], object] | None = None,
+    for_sharing: bool = False,
 ) -> Iterator[bytes]:
     """Yield each blob at or below the roots, after all that lie below it, and once for each part that it plays.
 
     What has been visited is passed over with all below it. Without `on_damage`, it raises `Damaged` where it cannot
-    tell what lies below.
+    tell what lies below. `for_sharing` leaves out what must not leave this machine.
     """
     stack: list[tuple[bytes | None, Iterator[bytes]]] = [(None, _without_false_guesses(blobs, roots))]
     while stack:
         parent, rest = stack[-1]
         for digest in rest:
-            if not visited.is_first(digest):
+            if (for_sharing and isinstance(digest, _OfThisMachine)) or not visited.is_first(digest):
                 continue
             try:
                 below = [child for _, child in children(blobs, digest)]
@@ -148,6 +156,8 @@ def _of_json(data: bytes) -> list[tuple[str, bytes]]:
         return _of_entries((path, _checked(entry)) for path, entry in fields.items())
     sides = [(path, side) for path, both in fields["changes"].items() for side in both]
     entries = _of_entries((path, _checked(entry)) for path, entry in [*sides, *fields["context"].items()])
+    if "outside" in fields:
+        entries.append(("", _OfThisMachine.fromhex(fields["outside"]["ref"])))
     return [*entries, *(("", Ref(bytes.fromhex(fields[side]))) for side in ("before", "after"))]
 
 

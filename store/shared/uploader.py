@@ -189,7 +189,8 @@ class SharedRun:
         self._sent.begin()
         # A `Blobs` holds garbage collection up, but nothing else can keep what it is about to read.
         with Blobs(self._run.home) as blobs:
-            for digest in filter(self._sent.is_unsent, reachability.walk(blobs, roots, self._sent, lambda _: None)):
+            needed = reachability.walk(blobs, roots, self._sent, lambda _: None, for_sharing=True)
+            for digest in filter(self._sent.is_unsent, needed):
                 with suppress(Damaged):
                     parts.add(PartItem(BLOB, data=blobs.get(bytes(digest))))
 

@@ -46,7 +46,7 @@ class Amendment:
     def set_before(self, path: str, data: bytes | None) -> None:
         before, after = self.original.sides(path)
         like = next((side for side in (before, after) if kind_of(side) == FILE), None) or Entry(FILE, 0o644)
-        made = file_entry(split(data or b""), like.mode, self.blobs.put)
+        made = file_entry(split(data or b""), like.mode, self.blobs.put_unpinned)
         self._set_before(path, None if data is None else made._replace(metadata=like.metadata))
 
     def _set_before(self, path: str, entry: Entry | None) -> None:

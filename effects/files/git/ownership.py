@@ -78,7 +78,7 @@ def own_changes(changeset: Changeset, workspace: str, known: CallFacts) -> tuple
 def with_lost(changeset: Changeset, lost: list[str]) -> Changeset:
     """Add the deletion of stores of objects that snapshots leave out, and so cannot show."""
     change = Change(Entry(UNPROTECTED, ref=b"it was too large to be stored"), None)
-    return replace(changeset, changes=changeset.changes | dict.fromkeys(lost, change)) if lost else changeset
+    return replace(changeset, changes=dict.fromkeys(lost, change) | changeset.changes) if lost else changeset
 
 
 class _SharedRepository:

@@ -71,7 +71,7 @@ def entries_of(blobs: Blobs, files: Files, wanted: Iterable[str]) -> dict[str, E
     loose |= {name for name, data in files.items() if data.startswith(b"ref:")}
     rest = (name for name in files.keys() - loose if name.startswith("refs/"))
     texts = {PACKED: packed(files, rest)} | {name: files[name] for name in loose & files.keys()}
-    return {name: file_entry(split(data), 0o644, blobs.put) for name, data in texts.items()}
+    return {name: file_entry(split(data), 0o644, blobs.put_unpinned) for name, data in texts.items()}
 
 
 def with_logs(names: Iterable[str]) -> set[str]:

@@ -26,8 +26,8 @@ class Checkout:
 
     @classmethod
     def around(cls, workspace: str, changeset: Changeset) -> "Checkout | None":
-        """Return the checkout around a workspace, or None if the snapshots hold all of its files."""
-        top = nearest_checkout(workspace)
+        """Return the checkout around a workspace, or None if the changeset has all that git did to its files."""
+        top = None if changeset.outside else nearest_checkout(workspace)
         roots = tuple(changeset.after.roots)
         if top is None or any(is_within(top, root) for root in roots):
             return None

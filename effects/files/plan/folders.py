@@ -28,7 +28,8 @@ def _need_folder(plan: FilePlan, path: str) -> None:
         missing.append(folder)
     if not missing:
         return
-    covered = any(is_within(missing[-1], root) for root in plan.changeset.before.roots)
+    changeset = plan.changeset
+    covered = changeset.is_outside(path) or any(is_within(missing[-1], root) for root in changeset.before.roots)
     if missing[-1] in plan.problems:
         plan.leave(path, "")
     elif not plan.force or not covered or why_unprotected(*map(plan.disk.entry, missing)):

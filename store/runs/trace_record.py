@@ -25,6 +25,8 @@ link      makes it another name of the file `source`, which is None for a file t
 metadata  sets its mode, owner, times or extended attributes
 """
 
+UnseenWay = Literal["io_uring", "other_abi", "unreadable", "file_handle", "tracer_error"]
+
 
 class FileStamp(NamedTuple):
     """What `lstat` said of a path."""
@@ -70,7 +72,7 @@ class UnseenWriting(NamedTuple):
 
     at_ns: int
     pid: int
-    how: Literal["io_uring", "other_abi", "unreadable", "file_handle", "tracer_error"]
+    how: UnseenWay
     program: str
 
 
@@ -107,16 +109,22 @@ _TYPES: dict[str, Any] = {
 }
 _TAGS = {kind: tag for tag, kind in _TYPES.items()}
 _FAILED = b'["failed",'
+_GAP = b',0,"tracer_error",""]\n'
+_MOST_UNWRITTEN = 64 << 20
 
 
 class TraceWriter:
-    """Appends to a run's record. Each line is one write, so several writers may share it. Nothing is synced."""
+    """Appends to a run's record. Each line is one write, so several writers may share it. Nothing is synced.
+
+    What a full disk does not take is kept, and written as soon as there is room.
+    """
 
     def __init__(self, run_folder: str | os.PathLike[str]) -> None:
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_CLOEXEC
         self._fd = os.open(os.path.join(run_folder, FILE_NAME), flags, 0o600)
         size = os.fstat(self._fd).st_size
-        self._is_torn = size > 0 and os.pread(self._fd, 1, size - 1) != b"\n"
+        is_torn = size > 0 and os.pread(self._fd, 1, size - 1) != b"\n"
+        self._unwritten = bytearray(b"\n" * is_torn)
 
     def add(self, entry: TraceEntry) -> None:
         self._append(json.dumps([_TAGS[type(entry)], *entry], separators=(",", ":")))
@@ -146,12 +154,21 @@ class TraceWriter:
     def close(self) -> None:
         os.close(self._fd)
 
+    def flush(self) -> bool:
+        """Try to write what has been kept, and say whether all is written."""
+        try:
+            while self._unwritten:
+                del self._unwritten[: os.write(self._fd, self._unwritten)]
+        except OSError:
+            return False
+        return True
+
     def _append(self, text: str) -> None:
-        line = (f"\n{text}\n" if self._is_torn else f"{text}\n").encode()
-        self._is_torn = True
-        while line:
-            line = line[os.write(self._fd, line) :]
-        self._is_torn = False
+        if len(self._unwritten) < _MOST_UNWRITTEN:
+            self._unwritten += f"{text}\n".encode()
+        elif not self._unwritten.endswith(_GAP):
+            self._unwritten += b'["unseen",%d%s' % (time.time_ns(), _GAP)
+        self.flush()
 
 
 class TraceRecord:

@@ -1,0 +1,91 @@
+"""One launch that the tracer watches: its record, and its observers."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, Literal
+
+from takeback.store.runs.trace_record import TracerEvent, TraceWriter, UnseenWriting
+from takeback.supervision.tracer.observer import ChangingCall, Observer, TracedProcess, WatchedLaunch
+from takeback.supervision.tracer.observers import OBSERVERS
+
+_MOST_TRACEBACKS = 20
+_tracebacks = 0
+
+
+def log_error() -> None:
+    """Write the exception that is being handled to the tracer's log. A full disk must not end the tracer."""
+    global _tracebacks
+    _tracebacks += 1
+    if _tracebacks <= _MOST_TRACEBACKS:
+        try:
+            sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        except OSError:
+            return
+
+
+class Watch:
+    def __init__(self, fields: dict[str, Any], tracer: str, nested: bool) -> None:
+        self.record = TraceWriter(fields["folder"])
+        self.processes = 1
+        self.is_telling = False
+        """An observer's code is running."""
+        self._launch = WatchedLaunch(**fields, record=self.record)
+        self._tracer = tracer
+        self._nested = nested
+        self._has_failed = False
+        self._add_event("began")
+        self._methods: dict[str, list[Callable[..., Any]]] = {name: [] for name in vars(Observer) if name[0] != "_"}
+        for kind in OBSERVERS:
+            try:
+                observer = kind(self._launch)
+            except Exception:
+                self._note_error()
+                continue
+            for name, methods in self._methods.items():
+                if getattr(kind, name) is not getattr(Observer, name):
+                    methods.append(getattr(observer, name))
+
+    def tell(self, method: str, *arguments: object) -> int | None:
+        """Call a method of each observer, until one answers."""
+        for call in self._methods[method]:
+            try:
+                self.is_telling = True
+                answer: int | None = call(*arguments)
+                self.is_telling = False
+            except Exception:
+                self.is_telling = False
+                self._note_error()
+                continue
+            if answer is not None:
+                return answer
+        return None
+
+    def change(self, call: ChangingCall) -> int:
+        self._has_failed = False
+        self.tell("before_change", call)
+        return self.record.change(call.process.pid, call.kind, call.path, call.source, call.before)
+
+    def unseen(self, process: TracedProcess, writing: UnseenWriting) -> None:
+        self.record.add(writing)
+        self.tell("unseen", process, writing)
+
+    def _note_error(self) -> None:
+        """Record that something may have been missed, because of the exception that is being handled."""
+        log_error()
+        if not self._has_failed:
+            self._has_failed = True
+            self.record.add(UnseenWriting(time.time_ns(), 0, "tracer_error", ""))
+
+    def finish(self) -> None:
+        self.tell("tick")
+        self.tell("close")
+        self._add_event("ended")
+
+    def is_written(self) -> bool:
+        """Try to write what a full disk has held up, and say whether that is done or no longer wanted."""
+        return self.record.flush() or not os.path.exists(self._launch.folder)
+
+    def _add_event(self, event: Literal["began", "ended"]) -> None:
+        self.record.add(TracerEvent(time.time_ns(), event, self._launch.launch, self._tracer, self._nested))

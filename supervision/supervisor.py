@@ -41,6 +41,7 @@ from takeback.supervision.process.launch import (
     start_writing,
 )
 from takeback.supervision.process.streams import Streams
+from takeback.supervision.process.watching import LaunchWatch
 
 if TYPE_CHECKING:
     from takeback.supervision.failover.lease_gate import LeaseGate
@@ -58,6 +59,7 @@ class Supervisor:
     def __init__(self, run: StoredRun, wiring: Wiring) -> None:
         self._run = run
         self._wiring = wiring
+        self._watch = LaunchWatch(run)
         self._selector = selectors.DefaultSelector()
         self._streams = self._open_streams()
         self._workspace = Workspace(run)
@@ -77,12 +79,14 @@ class Supervisor:
         return Streams(self._wiring, self._run.output, self._selector)
 
     def supervise(self) -> None:
+        self._watch.check()
         self._prepare()
         ending = self._start() or self._wait_for_exit()
         self._streams.tell(frames.EXITED, json.dumps(ending.exit_code).encode())
         self._streams.wait_for_foreground(_FOREGROUND_TIMEOUT)
         note_alive(self._run)
         self._record(ending)
+        self._watch.close()
         signal.setitimer(signal.ITIMER_REAL, 0)
         # What the command left running keeps a parent that can be found, and a place for its output.
         while self._command and self._has_children:
@@ -131,15 +135,18 @@ class Supervisor:
                     if is_called_off:
                         return Ending("cancelled" if self._cancelled else "stopped", dispatched=False)
                     if log.state.gate == "open":
+                        self._watch.announce(log)
                         return self._dispatch(log)
                 time.sleep(0.1)
+        except subprocess.SubprocessError:
+            return Ending.before_start("The tracer ended before the command was started.")
         except (OSError, TakebackError) as error:
             return None if self._command else Ending.before_start(explain(error).reason)
 
     def _dispatch(self, log: LogTransaction) -> Ending | None:
         start_writing(self._run, log, self._run.spec.label)
         outward.note_words(self._run, log, self._run.spec.command)
-        log.add("launched", launch=log.state.launch)
+        log.add("launched", launch=log.state.launch, watch=log.state.watch)
         log.state.phase = "running"
         log.commit()
         try:
@@ -177,7 +184,7 @@ class Supervisor:
                 umask=spec.umask,
                 process_group=0,
                 pass_fds=inherited,
-                preexec_fn=self._take_the_terminal if self._wiring.terminal else None,
+                preexec_fn=self._before_exec if self._wiring.terminal or self._watch.is_traced else None,
             )
 
         try:
@@ -194,6 +201,11 @@ class Supervisor:
         self._streams.tell(frames.STARTED, str(self._command.pid).encode())
         log.state.process = identify(self._command.pid)
         hold_workspace(self._run, log)
+
+    def _before_exec(self) -> None:
+        if self._wiring.terminal:
+            self._take_the_terminal()
+        self._watch.join()
 
     def _take_the_terminal(self) -> None:
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
@@ -215,7 +227,10 @@ class Supervisor:
                 self._check_health(awake())
         while self._canceller and self._canceller.is_alive():
             self._wait_for_io(0.05)
+        tracer_lived = self._watch.catch_up()
         ending = self._conclude(self._status)
+        if not tracer_lived:
+            ending = self._watch.explain_kill(ending, self._status)
         if self._lease_gate:
             ending = self._lease_gate.explain(ending)
         interrupted = self._cancelled or (bool(self._wiring.terminal) and self._status == -signal.SIGINT)
@@ -339,6 +354,7 @@ class Supervisor:
             try:
                 with self._run.log.transaction() as log:
                     if self._is_mine(log):
+                        self._watch.before_recording(log)
                         record_end(self._workspace, log, ending)
             except (OSError, TakebackError) as error:
                 self._tell_unrecorded(explain(error))

@@ -11,6 +11,7 @@ from typing import Any
 from takeback.contract import names
 from takeback.contract.text import clean
 from takeback.store.system.atomic_files import open_private, read_hint, write_json
+from takeback.store.system.detached import start_through_tracer
 from takeback.store.system.polling import wait_until
 from takeback.store.system.process_id import identify, is_alive, pid_of
 
@@ -58,21 +59,28 @@ class Daemon:
         """Start the command in the background. It waits until it is on record, so a crash here leaves none unknown."""
         too_large = self.log.exists() and self.log.stat().st_size > LARGEST_LOG
         log = open_private(self.log, os.O_WRONLY | os.O_APPEND | (os.O_TRUNC if too_large else 0))
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", 'read go && exec "$@" </dev/null', "sh", *command],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            cwd=self.record.parent,
-            env={**environment, names.SERVICE_VARIABLE: "1"},
-            umask=0o077,
-            start_new_session=True,
-        )
-        os.close(log)
-        assert process.stdin
-        with process.stdin:
-            write_json(self.record, {"process": identify(process.pid), **facts}, durable=False)
-            process.stdin.write(b"\n")
+        waiting = ["/bin/sh", "-c", 'read go && exec "$@" </dev/null', "sh", *command]
+        variables = {**environment, names.SERVICE_VARIABLE: "1"}
+        folder = str(self.record.parent)
+        stdin, go = os.pipe()
+        try:
+            pid = start_through_tracer(waiting, variables, folder, stdin, log)
+            if pid is None:
+                pid = subprocess.Popen(
+                    waiting,
+                    stdin=stdin,
+                    stdout=log,
+                    stderr=log,
+                    cwd=folder,
+                    env=variables,
+                    umask=0o077,
+                    start_new_session=True,
+                ).pid
+            write_json(self.record, {"process": identify(pid), **facts}, durable=False)
+            os.write(go, b"\n")
+        finally:
+            for fd in (log, stdin, go):
+                os.close(fd)
 
     def stop(self) -> int | None:
         """End it, and return the pid that it had if it was running."""

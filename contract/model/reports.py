@@ -76,6 +76,7 @@ class Launched(Model):
     conversation: str | None = None
     open_command: Message | None = None
     permissions: Message | None = None
+    watch: Literal["processes"] | None = Field(default=None, exclude_if=absent)
 
 
 class Replied(Model):

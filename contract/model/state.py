@@ -1,7 +1,7 @@
 """Everything that a run remembers. It crosses continue-as-new as JSON."""
 
 from operator import not_
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -159,6 +159,8 @@ class RunState(Model):
     agent: AgentStatus
     launch: int = 1
     dispatched: bool = False
+    watch: Literal["processes"] | None = Field(default=None, exclude_if=not_)
+    """What is watched of the newest launch. None means only its folder."""
     over: bool = False
     """The workflow that was the agent has ended."""
     unhandled: list[NamedSignal] = Field(default_factory=list, exclude_if=not_)

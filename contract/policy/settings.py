@@ -9,6 +9,7 @@ POLICY_FILE = "takeback.toml"
 DEFAULT_MAX_RETRIES = 2
 NOTIFY_ATTEMPTS = 4
 HOUSEKEEPING_KEYS = ("retention", "max_size", "gc_interval")
+WatchMode = Literal["processes", "folder"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class WorkspaceSettings:
     max_size: int = 20 * 10**9
     max_file_size: int = 8 * 10**9
     max_database_size: int = 500 * 10**6
+    watch: WatchMode = "folder"
 
 
 @dataclass(frozen=True)

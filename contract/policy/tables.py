@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from takeback.contract.policy.settings import StepKind
+from takeback.contract.policy.settings import StepKind, WatchMode
 from takeback.contract.policy.values import (
     Arguments,
     BucketUrl,
@@ -50,6 +50,7 @@ class WorkspaceTable(PolicyTable):
     max_size: Size | None = None
     max_file_size: Size | None = None
     max_database_size: Size | None = None
+    watch: WatchMode | None = None
 
 
 class SupervisionTable(PolicyTable):

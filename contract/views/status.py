@@ -25,6 +25,7 @@ def status_of(run: Run, workflow_id: str, asked: object = None) -> Json:
         "label": setup.label,
         "kind": setup.kind,
         "workspace": setup.workspace,
+        **_watch(state),
         **_machine(state),
         "attached": setup.attached,
         "inWorkflow": setup.in_workflow,
@@ -68,6 +69,11 @@ def status_of(run: Run, workflow_id: str, asked: object = None) -> Json:
         "refusals": [refused.wire() for refused in state.refusals],
         **({"overview": overview_of(run, asked)} if isinstance(asked, dict) and asked.get("overview") else {}),
     }
+
+
+def _watch(state: RunState) -> Json:
+    is_known = state.setup.attached or (state.dispatched and not state.setup.in_workflow)
+    return {"watch": state.watch or "folder"} if is_known else {}
 
 
 def _machine(state: RunState) -> Json:

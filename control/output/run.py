@@ -95,6 +95,8 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
     row("Run", (status["runId"], "bold"), "  ", status["label"])
     if status["workspace"]:
         row("Workspace", status["workspace"])
+    if watch := status.get("watch"):
+        row("Watching", "its processes" if watch == "processes" else "the folder, whoever changes it")
     if machine := status.get("machine"):
         row("Machine", machine["name"], " (movable)" * machine["movable"], (", away" * machine["away"], "red"))
     if status["workflowId"] != status["runId"]:

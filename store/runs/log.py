@@ -77,6 +77,8 @@ class LogState:
     """The launch is `claimed` from the start of its supervisor to that of its command."""
     supervisor: str | None = None
     process: str | None = None
+    watch: Literal["processes"] | None = None
+    """What is watched of the launch. None means only its folder."""
     stopping: bool = False
     guard: str | None = None
     """The lease renewer of a movable run's launch."""

@@ -108,7 +108,7 @@ class StoredRun:
             )
             raise TakebackError("not_local", reason)
         tables = {
-            "settings": WorkspaceSettings(**fields["settings"]),
+            "settings": WorkspaceSettings(**{"watch": "folder", **fields["settings"]}),
             "notify": NotifySettings(**fields.get("notify", {})),
             "supervision": SupervisionSettings(**limits) if (limits := fields.get("supervision")) else None,
             "job": AgentJob.read(fields["job"]) if fields.get("job") else None,

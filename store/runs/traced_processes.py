@@ -6,7 +6,10 @@ from pathlib import Path
 
 from takeback.contract import names
 from takeback.store.runs.trace_record import TraceRecord, TracerEvent
+from takeback.store.system.polling import wait_until
 from takeback.store.system.process_id import is_alive, pid_of
+
+_STOP_TIMEOUT = 10.0
 
 
 def is_traced(run_folder: Path, launch: int) -> bool:
@@ -26,7 +29,7 @@ def traced_pids(run_folder: Path) -> list[int]:
     for name in os.listdir("/proc") if tracers else ():
         if name.isdecimal():
             with suppress(OSError, IndexError):
-                tracer = int(_read(f"/proc/{name}/status").partition(b"\nTracerPid:")[2].split(None, 1)[0])
+                tracer = _tracer_of(name)
                 if tracer in tracers and (not tracers[tracer] or mark in _read(f"/proc/{name}/environ")):
                     found.append(int(name))
     return found
@@ -58,6 +61,31 @@ def written_by(pid: int) -> set[str]:
             if len(fields) == 6 and fields[1][1::2] == b"ws":
                 paths.add(os.fsdecode(fields[5]).replace("\\012", "\n"))
     return {path for path in paths if path.startswith("/") and os.path.isfile(path)}
+
+
+def wait_until_stopped(pids: list[int]) -> None:
+    """Wait a while for traced processes to stop after a SIGSTOP.
+
+    That takes the tracer, which may also be holding a call of theirs that it has yet to let go on.
+    """
+    wait_until(lambda: all(map(_has_stopped, pids)), _STOP_TIMEOUT, 0.002)
+
+
+def _has_stopped(pid: int) -> bool:
+    with suppress(OSError, IndexError):
+        tracer = _tracer_of(pid)
+        if tracer and _state(f"/proc/{tracer}") in b"RD":
+            return False
+        return all(_state(f"/proc/{pid}/task/{tid}") not in b"RS" for tid in os.listdir(f"/proc/{pid}/task"))
+    return True
+
+
+def _state(folder: str) -> bytes:
+    return _read(f"{folder}/stat").rpartition(b")")[2].split()[0]
+
+
+def _tracer_of(pid: int | str) -> int:
+    return int(_read(f"/proc/{pid}/status").partition(b"\nTracerPid:")[2].split(None, 1)[0])
 
 
 def _unended(run_folder: Path) -> list[TracerEvent]:

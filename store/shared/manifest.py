@@ -20,7 +20,7 @@ RECORDS = ("reverts/", "effects/")
 """Where a revert or a delivery notes what it is about to do, and what it has done."""
 _OF_THIS_MACHINE = (
     *(*GROWING, LOCAL),
-    *("shared", "agents", "alive", "awake", "lease", "supervisor.log", "hook-*", "sqlite"),
+    *("shared", "agents", "alive", "awake", "lease", "supervisor.log", "hook-*", "sqlite", "trace", "trace-*"),
 )
 _TRANSIENT = ("lock", "*.lock", ".*.tmp", "ignored.json")
 _VISIT_SIZE = 33

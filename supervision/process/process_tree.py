@@ -13,6 +13,7 @@ import psutil
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.store.runs.log import LogState
+from takeback.store.runs.traced_processes import wait_until_stopped
 from takeback.store.system.process_id import identify, is_alive, pid_of
 from takeback.store.system.processes import ProcessTable, with_descendants
 
@@ -29,6 +30,7 @@ class ProcessTree:
         self._supervisor = state.supervisor
         self._command = state.process
         self._epoch = state.epoch
+        self._is_traced = state.watch == "processes"
 
     def members(self) -> list[psutil.Process]:
         """List the run's live processes, parents before their children."""
@@ -103,6 +105,8 @@ class ProcessTree:
         while fresh := [process for process in self.members() if process.pid not in frozen]:
             _send(fresh, signal.SIGSTOP)
             frozen.update(process.pid for process in fresh)
+            if self._is_traced:
+                wait_until_stopped([process.pid for process in fresh])
 
     def thaw(self) -> None:
         # Children first, so that a shell does not wake to find its job stopped.

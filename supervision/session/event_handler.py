@@ -175,6 +175,7 @@ class AgentEventHandler:
         log.add(
             "launched",
             launch=self._number,
+            watch=log.state.watch,
             conversation=conversation,
             openCommand=f"cd {shlex.quote(self.adapter.start.cwd)} && {places}{shlex.join(opens)}" if opens else None,
             permissions=self.clean(self.adapter.permissions()),

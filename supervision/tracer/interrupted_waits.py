@@ -86,12 +86,13 @@ class InterruptedWaits:
             kernel.set_result(thread.tid, _WAITS[wait.number][2])
             self.forget(thread.tid)
 
-    def end_overdue(self) -> bool:
-        """Wake the threads whose time is up, and say whether any is followed."""
-        for tid, wait in self._timed.items():
-            if time.monotonic() >= wait.deadline:
+    def end_overdue(self) -> list[float]:
+        """Wake the threads whose time is up, and return the seconds that each of the others has left."""
+        left = {tid: wait.deadline - time.monotonic() for tid, wait in self._timed.items()}
+        for tid, seconds in left.items():
+            if seconds <= 0:
                 kernel.ptrace(kernel.INTERRUPT, tid, None, None)
-        return bool(self._timed)
+        return [seconds for seconds in left.values() if seconds > 0]
 
 
 def _is_ignored(thread: Thread, number: int) -> bool:

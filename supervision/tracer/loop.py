@@ -61,16 +61,17 @@ class Tracer:
             tid = wait(-1, reference, kernel.ALL_THREADS)
             if tid > 0:
                 if not self._is_ticking:
-                    self._set_ticking(True)
+                    self._is_ticking = True
+                    self._tick_in(TICK)
                 self._serve(tid, status.value)
             elif ctypes.get_errno() == errno.ECHILD:
                 break
             if self._is_tick_due:
                 self._tick()
-        self._set_ticking(False)
+        self._tick_in(None)
         for watch in self._watches:
-            if watch.processes:
-                watch.processes = 0
+            if watch.pids:
+                watch.pids.clear()
                 watch.finish()
         while self._write_out():
             time.sleep(1)
@@ -178,11 +179,11 @@ class Tracer:
             thread.has_our_view = parent.has_our_view
         else:
             for watch in thread.process.watches:
-                watch.processes += 1
+                watch.pids.add(tid)
         return thread
 
     def _meet(self, tid: int) -> Thread:
-        """Add a thread that has stopped before its parent could report it. It cannot wait: that may have been killed."""
+        """Add a thread that has stopped before its parent could report it. That may never come, after a kill."""
         self._met_early.add(tid)
         with suppress(OSError):
             status = kernel.status_of(tid)
@@ -190,7 +191,7 @@ class Tracer:
             if parent := self._threads.get(int(status["Tgid" if is_thread else "PPid"])):
                 return self._add(tid, parent, is_thread)
         unknown = Tracee(0)
-        unknown.watches = tuple(watch for watch in self._watches[:1] if watch.processes)
+        unknown.watches = tuple(watch for watch in self._watches[:1] if watch.pids)
         unknown.is_confined = True
         return self._add(tid, Thread(0, unknown), False)
 
@@ -221,10 +222,10 @@ class Tracer:
         process = thread.process
         process.close_memory()
         self._new_commands.discard(tid)
-        tell(process, "after_exit", os.waitstatus_to_exitcode(status))
         for watch in process.watches:
-            watch.processes -= 1
-            if not watch.processes:
+            watch.pids.discard(tid)
+            watch.tell("after_exit", process, os.waitstatus_to_exitcode(status))
+            if not watch.pids:
                 watch.finish()
         if process is self._command:
             self._command = None
@@ -249,7 +250,7 @@ class Tracer:
             if topic == tracer_requests.START_SERVICE:
                 requests.start_service(thread, fields)
             elif topic == tracer_requests.WATCH:
-                self._watches.append(watch := Watch(fields, own_id(), nested=bool(process.watches)))
+                self._watches.append(watch := Watch(fields, process.pid, own_id(), nested=bool(process.watches)))
                 process.watches += (watch,)
                 self._new_commands.add(process.pid)
         except Exception:
@@ -259,6 +260,7 @@ class Tracer:
 
     def _tick(self) -> None:
         self._is_tick_due = False
+        self._busy_since = None
         # The kernel reports the newest thread that has stopped, so a few busy ones could keep the others waiting.
         stopped = []
         with suppress(ChildProcessError):
@@ -267,22 +269,20 @@ class Tracer:
         for tid, status in stopped:
             self._serve(tid, status)
         was_busy = self._stops != self._stops_at_tick
-        if was_busy:
-            self._tell_observers_to_tick()
         self._stops_at_tick = self._stops
-        is_behind = self._write_out()
-        if not (self._waits.end_overdue() or is_behind or was_busy):
-            self._set_ticking(False)
+        delays = self._tell_observers_to_tick() + self._waits.end_overdue() + [1.0] * self._write_out()
+        if was_busy:
+            delays.append(TICK)
+        self._tick_in(min(delays, default=None))
+        self._is_ticking = was_busy
 
-    def _tell_observers_to_tick(self) -> None:
-        for watch in self._watches:
-            if watch.processes:
-                watch.tell("tick")
+    def _tell_observers_to_tick(self) -> list[float]:
+        return [delay for watch in self._watches if watch.pids for delay in watch.tick()]
 
     def _write_out(self) -> bool:
         """Write what a full disk has held up, drop the watches that are over, and say whether anything still waits."""
         behind = [watch for watch in self._watches if not watch.is_written()]
-        for watch in [watch for watch in self._watches if not watch.processes and watch not in behind]:
+        for watch in [watch for watch in self._watches if not watch.pids and watch not in behind]:
             self._watches.remove(watch)
             watch.record.close()
         if self._command is None and self._told_written not in (True, not behind):
@@ -290,12 +290,12 @@ class Tracer:
             self._command_ended(not behind)
         return bool(behind)
 
-    def _set_ticking(self, is_ticking: bool) -> None:
-        self._is_ticking = is_ticking
-        signal.setitimer(signal.ITIMER_REAL, TICK * is_ticking, TICK)
+    def _tick_in(self, seconds: float | None) -> None:
+        # It repeats, because one that comes just before a wait does not end that.
+        signal.setitimer(signal.ITIMER_REAL, 0 if seconds is None else max(seconds, 0.001), TICK)
 
     def _on_alarm(self, number: int, frame: object) -> None:
-        is_held_up = self._is_tick_due and any(watch.is_telling for watch in self._watches)
+        is_held_up = any(watch.is_telling for watch in self._watches)
         self._is_tick_due = True
         now = (self._stops, time.monotonic(), time.process_time())
         since = self._busy_since

@@ -1,6 +1,7 @@
 """What the tracer tells the code that acts on a run's calls, and what that code may answer."""
 
 import os
+from collections.abc import Set
 from typing import Any, NamedTuple
 
 from takeback.store.runs.trace_record import ChangeKind, TracedConnect, TraceWriter, UnseenWriting
@@ -16,6 +17,8 @@ class WatchedLaunch(NamedTuple):
     workspace: str
     launch: int
     record: TraceWriter
+    pids: Set[int] = frozenset()
+    """The launch's live processes. The tracer keeps it up to date."""
 
 
 class TracedProgram(NamedTuple):
@@ -107,6 +110,7 @@ class Observer:
         """Act before a path changes. The call may yet fail.
 
         Calls that are sure to fail are left out, as are those on /proc and /sys, and opens of devices and pipes.
+        A file that the command begins with open for writing counts as opened by it, just after its exec.
         """
 
     def change_failed(self, call: ChangingCall) -> None:
@@ -142,8 +146,12 @@ class Observer:
         """Answer a process's `ask_tracer` with a number up to 3000, or return None if the topic is another's."""
         return None
 
-    def tick(self) -> None:
-        """Do what can wait. It is called about every 50 ms while calls come, and once after the last."""
+    def tick(self) -> float | None:
+        """Do what can wait. It is called about every 50 ms while calls come, and when the command has ended.
+
+        Return a number of seconds to be called again by then, even if no call comes.
+        """
+        return None
 
     def close(self) -> None:
         """Finish, because the launch's last process has ended. The supervisor does not wait for this."""

@@ -18,6 +18,7 @@ from takeback.supervision.tracer.tracees import BadAddress, Thread, Unreadable
 Found = tuple[bytes, os.stat_result | None]
 """A path, and what is there."""
 
+_SLASH = ord("/")
 _O_PATH = 0o10000000
 _MOST_LINKS = 40
 _NO_LINKS = 4
@@ -38,11 +39,8 @@ def resolve(thread: Thread, start: int, path: bytes, follow: bool) -> Found | No
     if not path:
         return None
     if thread.has_our_view or has_our_view(thread):
-        if path[0] == 47:  # A slash.
-            whole = path
-        else:
-            whole = _target(thread, start) + b"/" + path.removeprefix(b"./")
-        if not _needs_walk(whole) and whole[0] == 47 and (b"/" not in path or _is_plain_folder(whole)):
+        whole = path if path[0] == _SLASH else _target(thread, start) + b"/" + path.removeprefix(b"./")
+        if not _needs_walk(whole) and whole[0] == _SLASH and (b"/" not in path or _is_plain_folder(whole)):
             try:
                 status = os.lstat(whole)
                 if not (follow and S_ISLNK(status.st_mode)):
@@ -65,7 +63,7 @@ def of_descriptor(thread: Thread, fd: int) -> Found | None:
     """Name the file that a thread has open, or its working folder."""
     if thread.has_our_view or has_our_view(thread):
         path = _target(thread, fd)
-        if path[0] != 47:
+        if path[0] != _SLASH:
             return None
         if not path.endswith(b" (deleted)"):
             try:
@@ -131,7 +129,7 @@ def _walk(thread: Thread, root_link: bytes, start: int, path: bytes, follow: boo
 
     try:
         here = root
-        if path[0] != 47:
+        if path[0] != _SLASH:
             opened.append(here := _open_link(thread.folder + _link_of(start)))
         names = _names(path)
         links = 0
@@ -194,7 +192,7 @@ def _name(thread: Thread, fd: int) -> Found | None:
         path = os.readlink(b"/proc/self/fd/%d" % fd)
     except OSError:
         raise Unreadable from None
-    if path[0] != 47 or (status.st_nlink == 0 and path.endswith(b" (deleted)")):
+    if path[0] != _SLASH or (status.st_nlink == 0 and path.endswith(b" (deleted)")):
         return None
     if thread.has_our_view and not path.endswith(b" (deleted)"):
         return path, status

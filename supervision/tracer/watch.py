@@ -26,12 +26,12 @@ def log_error() -> None:
 
 
 class Watch:
-    def __init__(self, fields: dict[str, Any], tracer: str, nested: bool) -> None:
+    def __init__(self, fields: dict[str, Any], pid: int, tracer: str, nested: bool) -> None:
         self.record = TraceWriter(fields["folder"])
-        self.processes = 1
+        self.pids = {pid}
         self.is_telling = False
         """An observer's code is running."""
-        self._launch = WatchedLaunch(**fields, record=self.record)
+        self._launch = WatchedLaunch(**fields, record=self.record, pids=self.pids)
         self._tracer = tracer
         self._nested = nested
         self._has_failed = False
@@ -49,10 +49,18 @@ class Watch:
 
     def tell(self, method: str, *arguments: object) -> int | None:
         """Call a method of each observer, until one answers."""
-        for call in self._methods[method]:
+        answer: int | None = self._call_each(self._methods[method], arguments)
+        return answer
+
+    def tick(self) -> list[float]:
+        """Return after how long the observers want their next ticks."""
+        return [delay for method in self._methods["tick"] if (delay := self._call_each([method], ())) is not None]
+
+    def _call_each(self, methods: list[Callable[..., Any]], arguments: tuple[object, ...]) -> Any:
+        for call in methods:
             try:
                 self.is_telling = True
-                answer: int | None = call(*arguments)
+                answer = call(*arguments)
                 self.is_telling = False
             except Exception:
                 self.is_telling = False
@@ -79,7 +87,7 @@ class Watch:
             self.record.add(UnseenWriting(time.time_ns(), 0, "tracer_error", ""))
 
     def finish(self) -> None:
-        self.tell("tick")
+        self.tick()
         self.tell("close")
         self._add_event("ended")
 

@@ -211,6 +211,7 @@ def _checkpointed(run: RunState, entry: Checkpointed, at: str) -> None:
 def _launched(run: RunState, entry: Launched, at: str) -> None:
     relaunch.launched(run, entry, at)
     run.dispatched = True
+    run.watch = entry.watch
     if run.agent == "starting":
         run.agent = "running"
     if run.failure and run.failure.step == WHOLE_AGENT:

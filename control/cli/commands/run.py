@@ -14,7 +14,7 @@ from takeback.control.cli.options import command, not_empty, text_of
 from takeback.control.operations.exit_status import FAILED, INTERRUPTED
 
 if TYPE_CHECKING:
-    from takeback.contract.policy.settings import Policy
+    from takeback.contract.policy.settings import Policy, WatchMode
     from takeback.control.client.local import LocalOperator
     from takeback.control.operations.session import Session
     from takeback.control.output.stored_output import OutputPrinter
@@ -45,6 +45,11 @@ def _run_id(context: click.Context, parameter: click.Parameter, value: str | Non
     "--workspace", metavar="DIR", callback=not_empty, help="The folder to protect. By default, the current one."
 )
 @click.option("--policy", "policy_file", metavar="FILE", help="A policy file to apply over yours and the workspace's.")
+@click.option(
+    "--watch",
+    type=click.Choice(["processes", "folder"]),
+    help="Watch what the command's processes change, anywhere, or compare the workspace before and after.",
+)
 @click.option("--retry-safe", is_flag=True, help="Declare that the command is safe to run twice.")
 @click.option(
     "--movable", is_flag=True, help="Let another machine continue the run if this one is lost. Needs a shared store."
@@ -63,6 +68,7 @@ def run(
     run_id: str | None,
     workspace: str | None,
     policy_file: str | None,
+    watch: "WatchMode | None",
     retry_safe: bool,
     movable: bool,
     detach: bool,
@@ -78,6 +84,8 @@ def run(
     With --agent, takeback keeps the agent going through usage limits, crashes and hangs, and you can undo each of
     its tool calls separately. Give - as PROMPT to read the prompt from standard input.
     """
+    from dataclasses import replace
+
     from takeback.control import movable_runs
     from takeback.control.runs import agent_choices, start
     from takeback.store.policy_files import load_policy
@@ -91,6 +99,8 @@ def run(
     screen.uses_stderr = not detach
     root = start.workspace_at(workspace or session.here)
     policy = load_policy(root, policy_file)
+    if watch:
+        policy = replace(policy, workspace=replace(policy.workspace, watch=watch))
     if agent:
         job = AgentJob(agent, text_of(words[0], "prompt"), list(words[2:]), agent_choices.agents_for(policy, agent))
         spec, agent_targets = (

@@ -12,6 +12,7 @@ from takeback.contract.errors import TakebackError
 from takeback.store import disk_reserve
 from takeback.store.system.atomic_files import make_folder, read_json, write_json
 from takeback.store.system.file_locks import locked
+from takeback.store.system.store_users import announce_use_of_store
 
 FORMAT = 2
 
@@ -21,6 +22,9 @@ class Home:
     path: Path
     owner: Path | None = field(default=None, compare=False, repr=False)
     """The folder of the run or step for which blobs are stored through this home. They are kept as long as it is."""
+
+    def __post_init__(self) -> None:
+        announce_use_of_store()
 
     @classmethod
     def locate(cls) -> "Home":

@@ -90,7 +90,11 @@ class _Revert:
             unlisted = unlisted or "The files of some actions were not recorded, so they are not listed."
         net = combined(self._records.values())
         return RevertResult(
-            **dict(net.written(self._workspace, every_folder=True) if net else Written()),
+            **dict(
+                net.written(self._workspace, every_folder=True, for_viewer=self.preview_run.for_viewer)
+                if net
+                else Written()
+            ),
             run_id=state.setup.run_id,
             event_id=self.confirmation.correlation_id or "",
             command=self._command,
@@ -199,7 +203,8 @@ class _Revert:
         }
 
     def _described(self, action: Action) -> RevertedAction:
-        written = record.written(self._workspace) if (record := self._records.get(action.id)) else Written()
+        record = self._records.get(action.id)
+        written = record.written(self._workspace, for_viewer=self.preview_run.for_viewer) if record else Written()
         summary = self._summary(action)
         return RevertedAction(id=action.id, label=action.label, kind=action.kind, summary=summary, **dict(written))
 

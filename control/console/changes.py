@@ -34,7 +34,7 @@ def diff(state: Json, home: Home, action: str | None, hides_secrets: bool) -> Js
         hide = _redactor(preview_run).text if hides_secrets else None
         files = [diffs.file_json(file) for file in islice(found.files(hide), MOST_FILES + 1)]
         effects = list(islice(found.effects(), MOST_ACTIONS + 1))
-        git = [hide(line) if hide else line for line in found.git()]  # They hold the subjects of commits.
+        git = [hide(line) if hide else line for line in found.git(hides_secrets)]  # They hold commits' subjects.
     budget = MOST_CHARACTERS
     is_cut = len(files) > MOST_FILES or len(effects) > MOST_ACTIONS
 
@@ -133,7 +133,7 @@ def result(state: Json, home: Home, confirmation: Json, hides_secrets: bool) -> 
 def _cut_paths(holders: list[Json]) -> None:
     budget = MOST_FILES
     for holder in holders:
-        paths = sorted(holder["paths"], key=lambda each: not each.get("forced"))
+        paths = sorted(holder["paths"], key=lambda each: (not each.get("forced"), not each.get("outside")))
         holder["paths"] = paths[:budget]
         holder["morePaths"] = len(paths[budget:])
         budget -= len(holder["paths"])

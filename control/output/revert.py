@@ -1,5 +1,7 @@
 """Printing a revert's preview and its result."""
 
+from collections.abc import Sized
+
 from takeback.contract import names
 from takeback.contract.json_type import Json
 from takeback.contract.text import count, some
@@ -48,14 +50,20 @@ def _show_migrations_left(screen: Screen, actions: list[Json]) -> None:
 
 
 def _show_planned(screen: Screen, action: Json, most: int | None) -> None:
-    def show_rest(items: list[object]) -> None:
-        if most and items[most:]:
-            screen.line((f"    and {len(items) - most:,} more (--dry-run lists all)", "dim"))
+    def show_rest(items: Sized, indent: str = "    ") -> None:
+        if most and len(items) > most:
+            screen.line((f"{indent}and {len(items) - most:,} more (--dry-run lists all)", "dim"))
+
+    def show_paths(items: list[Json], indent: str) -> None:
+        for item in items[:most]:
+            screen.line(indent, (f"{item['will']:<8}", _STYLES[item["will"]]), item["path"])
+        show_rest(items, indent)
 
     screen.line((f"  {action['id']}", "bold"), f" {action['label']}")
-    for item in action["paths"][:most]:
-        screen.line("    ", (f"{item['will']:<8}", _STYLES[item["will"]]), item["path"])
-    show_rest(action["paths"])
+    show_paths([item for item in action["paths"] if not item.get("outside")], "    ")
+    if outside := [item for item in action["paths"] if item.get("outside")]:
+        screen.line(("    Outside the workspace:", "bold yellow"))
+        show_paths(outside, "      ")
     for line in action["gitLines"]:
         screen.line("    ", ("git     ", "green"), line)
     for line in action["effects"][:most]:

@@ -40,6 +40,8 @@ def described_as(action: Action, problem: str | None = None) -> Json:
 class PreviewRun:
     """A copy that follows the real run's rules, because it holds a `Run` too. This base class needs no store."""
 
+    for_viewer = False
+
     def __init__(self, state: Json) -> None:
         self.run = Run(RunState.model_validate(state))
         self.state = self.run.state

@@ -43,16 +43,15 @@ class RunDiff:
     def files(self, hide: Hide | None = None) -> Iterator[FilePatch]:
         if not isinstance(self._preview_run, StorePreviewRun):
             return iter(())
-        return patches(
-            self._preview_run.blobs, net_changes(self._changesets, self._paths), self._preview_run.workspace.path, hide
-        )
+        run = self._preview_run
+        withheld = {path for each in self._changesets if hide for path in each.changes if each.is_outside(path)}
+        return patches(run.blobs, net_changes(self._changesets, self._paths), run.workspace.path, hide, withheld)
 
-    def git(self) -> list[str]:
+    def git(self, for_viewer: bool = False) -> list[str]:
         if self._paths or not isinstance(self._preview_run, StorePreviewRun):
             return []
-        return [
-            line for changeset in self._changesets for line in git_lines(changeset, self._preview_run.workspace.path)
-        ]
+        shown = (each.without_outside() if for_viewer else each for each in self._changesets)
+        return [line for changeset in shown for line in git_lines(changeset, self._preview_run.workspace.path)]
 
     def effects(self, with_lines: bool = True) -> Iterator[Json]:
         for action in [] if self._paths else self._actions:

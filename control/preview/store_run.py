@@ -57,7 +57,7 @@ class StorePreviewRun(PreviewRun):
     ) -> None:
         super().__init__(state)
         self.blobs = blobs
-        self._for_viewer = for_viewer
+        self.for_viewer = for_viewer
         self._stored = StoredRun(home, self.state.setup.key)
         self.workspace = Workspace(self._stored)
         self._recorder = RunRecorder(self._stored)
@@ -116,14 +116,14 @@ class StorePreviewRun(PreviewRun):
         return False
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
-        if action.found and self._for_viewer:
+        if action.found and self.for_viewer:
             return [found_databases.NOT_SHOWN]
         ref = dispatch.outside_ref(action)
         return reverter.diff_lines(self._recorder, self._effect_at(ref)) if ref else None
 
     def in_full(self, action: Action) -> dict[str, str | None]:
         """Return what the history does not know of a found database's action: its `summary`, `problem` and `note`."""
-        if self._for_viewer or not (action.found and action.effect):
+        if self.for_viewer or not (action.found and action.effect):
             return {}
         stored = self._effect_at(action.effect.ref)
         irreversible = {"problem": f"It is irreversible: {stored.irreversible}"} if stored.irreversible else {}
@@ -205,7 +205,7 @@ class StorePreviewRun(PreviewRun):
         would_show_rows = order.force or order.redo or stored.is_unrecorded
         if order.action.cut_off is not None and not order.redo:
             seen = reverter.EffectPreview(["take back whatever its redo has returned"])
-        elif stored.found and self._for_viewer and would_show_rows:
+        elif stored.found and self.for_viewer and would_show_rows:
             seen = reverter.EffectPreview([found_databases.NOT_SHOWN])
         else:
             seen = reverter.preview_effect(
@@ -215,7 +215,7 @@ class StorePreviewRun(PreviewRun):
         moved = RevertReport(failed=left, problem=seen.problem) if seen.problem else RevertReport(taken=EffectPart())
         described = {**described_as(order.action, seen.problem), "effects": seen.will}
         if stored.found:
-            summary = (stored.public() if self._for_viewer else stored).summary
+            summary = (stored.public() if self.for_viewer else stored).summary
             described |= {"found": True, "needsForce": seen.needs_force, "summary": summary}
         return moved, described
 
@@ -225,8 +225,11 @@ class StorePreviewRun(PreviewRun):
         described = described_as(action)
         root = self.workspace.path
         plan = reversal.plan
-        written = FileRevertRecord.of(reversal, root).written(root)
-        described["paths"] = [{"path": each.path, "will": _WILL[each.change]} for each in written.paths]
+        written = FileRevertRecord.of(reversal, root).written(root, for_viewer=self.for_viewer)
+        paths = [{"path": each.path, "will": _WILL[each.change]} for each in written.paths]
+        outside = {each["path"] for each in paths if each["path"][0] == "/" and plan.changeset.is_outside(each["path"])}
+        described["paths"] = [each for each in paths if each["path"] not in outside]
+        described["paths"] += [{**each, "outside": True} for each in paths if each["path"] in outside]
         described |= {"git": written.git, "refs": written.refs, "gitLines": written.git_lines}
         described["stuck"] = [printable(line) for line in describe.problems(plan, root)]
         described["notes"] = [printable(line) for line in describe.notes(plan, root)]

@@ -1,7 +1,7 @@
 """Turns file changes into patches, one a file, for `takeback diff`."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from takeback.contract.text import printable, size_text
@@ -50,11 +50,16 @@ def net_changes(changesets: Iterable[Changeset], paths: list[str]) -> list[tuple
 
 
 def patches(
-    blobs: Blobs, changes: list[tuple[str, Change]], workspace: str, hide: Hide | None = None
+    blobs: Blobs,
+    changes: list[tuple[str, Change]],
+    workspace: str,
+    hide: Hide | None = None,
+    withheld: Container[str] = (),
 ) -> Iterator[FilePatch]:
     """Yield a patch for each change.
 
-    With `hide`, a file that is made for secrets has no lines, and the others are redacted.
+    With `hide`, a file that is made for secrets has no lines, and the others are redacted. Neither have the
+    `withheld` paths, which lie outside the workspace.
     """
     deleted = {before: path for path, (before, after) in changes if before and not after and before.size}
     renames = {
@@ -65,6 +70,9 @@ def patches(
         shown = relative(path, workspace)
         if path in renames:
             yield FilePatch(shown, "renamed", "file", old_path=relative(renames[path], workspace))
+        elif path in withheld and (path not in moved_away or change.after):
+            kind = _KINDS[next(side for side in change[::-1] if side).kind]
+            yield FilePatch(shown, describe.verb(change), kind, remark="hidden, because it lies outside the workspace")
         elif path not in moved_away or change.after:
             yield _patch(blobs, shown, change, hide)
 

@@ -46,8 +46,12 @@ class FileRevertRecord:
             for path, why in explained or self.problems
         ]
 
-    def written(self, workspace: str, every_folder: bool = False) -> Written:
-        """List what was written. Without `every_folder`, a folder that only came or went with its files is left out."""
+    def written(self, workspace: str, every_folder: bool = False, for_viewer: bool = False) -> Written:
+        """List what was written. Without `every_folder`, a folder that only came or went with its files is left out.
+
+        A viewer is told of no commit in a repository outside the workspace.
+        """
+        in_git = self.receipt.without_outside() if for_viewer else self.receipt
         changes, git_dirs = describe.visible_changes(self.receipt)
         if every_folder:
             inside = repositories(self.receipt)
@@ -64,8 +68,8 @@ class FileRevertRecord:
         return Written(
             paths=paths,
             git=[printable(relative(each, workspace)) for each in git_dirs],
-            refs=[move.public(workspace) for move in ref_moves(self.receipt)],
-            git_lines=git_lines(self.receipt, workspace),
+            refs=[move.public(workspace) for move in ref_moves(in_git)],
+            git_lines=git_lines(in_git, workspace),
         )
 
 

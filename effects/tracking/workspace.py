@@ -28,6 +28,7 @@ from takeback.effects.files.ambiguous_changes import is_all_ambiguous, mark_late
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import layout, ownership
 from takeback.effects.files.git.nested_worktrees import CallFacts
+from takeback.effects.files.outside.changes import outside_changes
 from takeback.effects.files.paths import relative
 from takeback.effects.tracking import conversation, database_files, state_records, warnings, watcher_gaps
 from takeback.effects.tracking.neighbour_runs import has_another_run
@@ -356,7 +357,7 @@ class Workspace:
     def record_as_sql(self, log: LogTransaction, path: str) -> None:
         """Record changes within a database file as SQL from now on. Those so far are recorded first."""
         log_state = log.state
-        if not any(is_within(path, root) for root in self.roots(log_state)):
+        if not (log_state.watch == "processes" or any(is_within(path, root) for root in self.roots(log_state))):
             return
         if log_state.snapshot:
             with Blobs(self.run.home) as blobs:
@@ -431,6 +432,10 @@ class Workspace:
         since = log_state.counted_since or run_began
         ignored = ignored_copies.noted(self.run.folder, since) if changeset.changes else {}
         changeset = ignored_moves.completed(changeset, found, self.scope, since, run_began, ignored)
+        outside = outside_changes(self.run, log_state, blobs, self.scope, log)
+        if outside:
+            changeset = outside.added_to(changeset, since if self.scope.settings.ignore else min(since, run_began))
+            changeset = outside.with_servers(changeset)
         if beside:
             changeset = beside.removed_from(changeset)
         elif log_state.lent:

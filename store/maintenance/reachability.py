@@ -18,7 +18,7 @@ from takeback.store.snapshots.trees import FILE, FOLDER, Entry, decode_tree, ent
 T = TypeVar("T")
 
 BATCH = 500
-_NAME_NO_BLOB = ("output", "transcript", "spec.json", "secrets.json", pins.FILE_NAME)
+_NAME_NO_BLOB = ("output", "transcript", "spec.json", "secrets.json", "trace", pins.FILE_NAME)
 _CHANGESET = {"before", "after", "changes", "doubtful", "context"}
 
 
@@ -195,5 +195,7 @@ def _files(folder: Path, skipped: Container[str] = ()) -> Iterator[Path]:
         for entry in list(os.scandir(folder)):
             if entry.is_dir(follow_symlinks=False):
                 yield from _files(Path(entry.path))
+            elif entry.name.endswith(".contents"):  # Of files outside the workspace, on their way into the store.
+                continue
             elif entry.name not in skipped and entry.is_file(follow_symlinks=False):
                 yield Path(entry.path)

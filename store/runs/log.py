@@ -57,6 +57,8 @@ class LogState:
     """Git's stores of objects that no snapshot holds, and whose deletion an action has recorded."""
     worktrees: list[str] | None = None
     """The worktrees that the run has made inside its workspace."""
+    outside_seal: int | None = None
+    """The number of the last seal of originals from outside the workspace that an action has used up."""
 
     effects: dict[str, str] | None = None
     """The effects outside the workspace that are in flight, each with its process."""

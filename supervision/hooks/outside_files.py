@@ -39,5 +39,7 @@ def name_as_stuck(workspace: Workspace, log: LogTransaction, paths: Sequence[str
 
 
 def _unprotected(workspace: Workspace, log: LogTransaction, paths: Sequence[str]) -> list[str]:
+    if log.state.watch == "processes" and not workspace.run.attached:
+        return []  # The tracer stores them.
     roots = workspace.roots(log.state)
     return sorted(path for path in {*map(os.path.realpath, paths)} if not any(is_within(path, root) for root in roots))

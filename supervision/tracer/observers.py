@@ -1,5 +1,7 @@
 """The observers that each watched launch gets, in the order in which they are asked."""
 
 from takeback.supervision.tracer.observer import Observer
+from takeback.supervision.tracer.outside_files import OutsideFiles
+from takeback.supervision.tracer.store_guard import StoreGuard
 
-OBSERVERS: list[type[Observer]] = []
+OBSERVERS: list[type[Observer]] = [StoreGuard, OutsideFiles]

@@ -21,6 +21,7 @@ def settle_links(plan: FilePlan) -> None:
         if before and before == after == plan.outcome(path) and path not in plan.problems:
             plan.writes[path], plan.links[path] = before, path  # Only its links differ.
     _write_back_shared(plan, earlier, later)
+    _name_moved_and_written(plan, earlier)
     for path in sorted(plan.writes):
         before = plan.changeset.sides(path).before
         was_linked = before and before.links > 1 and before.kind != UNPROTECTED
@@ -86,6 +87,17 @@ def _write_back_shared(plan: FilePlan, earlier: _Names, later: _Names) -> None:
                 plan.in_place.add(path)
                 continue
         plan.fall_short(path, entry, CHANGED_ELSEWHERE)
+
+
+def _name_moved_and_written(plan: FilePlan, earlier: _Names) -> None:
+    """Name a file outside the workspace that was written under another name than it had, and has more elsewhere."""
+    changes = plan.changeset.changes if plan.changeset.outside else {}
+    left = {after.inode: after for _, after in changes.values() if after and after.links > 1}
+    for path, (before, after) in changes.items():
+        moved = left.get(before.inode) if before and not _is_one_file(before, after) else None
+        was_written = _is_one_file(before, moved) and moved != before and plan.changeset.is_outside(path)
+        if before and was_written and before.links > len(earlier.of(before, path)) and path not in plan.problems:
+            plan.fall_short(path, plan.outcome(path), CHANGED_ELSEWHERE)
 
 
 def _link_to_moved(plan: FilePlan) -> None:

@@ -64,8 +64,10 @@ function changes(action) {
       t(`will.${will}`),
       h("span", h("code", foreign(path)), forced && [" ", h("span.will-forced", t("will.forced"))]),
     );
+  const outside = paths.filter((each) => each.outside);
   return [
-    ...paths.map(file),
+    ...paths.filter((each) => !each.outside).map(file),
+    ...(outside.length ? [h("strong", t("preview.outside")), ...outside.map(file)] : []),
     ...(morePaths ? [t("preview.morePaths", { count: morePaths })] : []),
     ...gitLines(action, { restore: t("will.restore"), delete: t("will.delete") }),
     ...[...effects, ...notes].map(foreign),

@@ -35,7 +35,8 @@ def admit(recorder: EffectRecorder, path: str, is_first: bool = False) -> bool:
     if state.gate != "open":
         recorder.check_gate()
     roots = (recorder.run.spec.workspace, *state.tracked)
-    is_protected = is_found or (path and any(is_within(path, root) for root in roots))
+    is_stored = state.watch == "processes" or any(is_within(path, root) for root in roots)
+    is_protected = is_found or (path and is_stored)
     if is_protected:
         is_known = (is_found or path in (state.claimed or ())) and (recorder.run.key, path) in _registered_here
         if not is_known or (is_first and _is_new(path)):

@@ -33,6 +33,8 @@ class Figure:
     def _amount(self, value: float) -> str:
         if self.unit == "/s":
             return f"{value:.3g} a second"
+        if self.unit == "µs":
+            return f"{value:.0f} µs"
         if not self.unit:
             return f"{value:g}"
         if self.unit == "s" and value < 0.05:

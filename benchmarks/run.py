@@ -39,6 +39,7 @@ PARTS: dict[str, tuple[str, ...]] = {
     "since-release": ("tree",),
     "large-file": (),
     "startup": (),
+    "watching": ("size",),
     "install-size": (),
     "plugin": (),
     "private-server": (),

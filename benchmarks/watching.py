@@ -55,10 +55,14 @@ def run(scratch: Path, size: float) -> None:
 
         files = scaled(10_000, size)
         write_archive(scratch / "files.tar", files)
-        watched, bare = _compare(project, f"unpacking {files:,} files", "mkdir out && tar -xf ../files.tar -C out", None)
-        calls = sum(1 for _ in TraceRecord(next(runs_of(Home(project.home), str(project.path))).folder).changes())
+        watched, bare = _compare(
+            project, f"unpacking {files:,} files", "mkdir out && tar -xf ../files.tar -C out", None
+        )
+        calls = TraceRecord(next(runs_of(Home(project.home), str(project.path))).folder).tracer_events()[-1].calls
         each = (watched - bare) / calls
-        Figure(f"each of its {calls:,} stopped calls, beside the most allowed", each * 1e6, MOST_FOR_A_CALL * 1e6, 1, "µs").show()
+        Figure(
+            f"each of its {calls:,} stopped calls, beside the most allowed", each * 1e6, MOST_FOR_A_CALL * 1e6, 1, "µs"
+        ).show()
 
 
 def write_archive(path: Path, files: int) -> None:

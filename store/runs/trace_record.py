@@ -89,6 +89,8 @@ class TracerEvent(NamedTuple):
     """As `process_id.identify` gives it."""
     nested: bool = False
     """The tracer is an outer run's, so not all that it traces is this run's."""
+    calls: int = 0
+    """How many calls the tracer had stopped by its end."""
 
 
 class TraceNote(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from takeback.store.system.tracer_requests import START_SERVICE, ask_tracer
 
 
-def start_orphan(command: list[str], environment: Mapping[str, str], cwd: str, stdin: int, output: int | None) -> int:
+def start_orphan(command: list[str], environment: Mapping[str, str], cwd: str, stdin: int, output: int) -> int:
     """Start a command in a session of its own, under the nearest reaper, and return its pid."""
     reading_end, writing_end = os.pipe()
 

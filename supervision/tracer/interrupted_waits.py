@@ -52,7 +52,8 @@ class InterruptedWaits:
     def forget(self, tid: int) -> None:
         self._timed.pop(tid, None)
 
-    def at_signal(self, thread: Thread, number: int) -> None:
+    def at_signal(self, thread: Thread, number: int | None) -> None:
+        """Act on a thread that has stopped for a signal, or only to tell the tracer of one."""
         if kernel.IS_ARM:
             return
         now = time.monotonic()
@@ -62,7 +63,7 @@ class InterruptedWaits:
         if values[_RESULT] != -errno.EINTR or call not in _WAITS or values[_CODE_SEGMENT] != _64_BIT_CODE:
             return
         with suppress(OSError, BadAddress, Unreadable):
-            if not _is_ignored(thread, number):
+            if number and not _is_ignored(thread, number):
                 return self.forget(thread.tid)
             if wait := self._timed.get(thread.tid):
                 wait.is_starting = True

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from takeback.contract import names
 from takeback.store.system import tracer_requests
+from takeback.store.system.atomic_files import open_private
 from takeback.store.system.detached import start_orphan
 from takeback.store.system.tracer_requests import ask_tracer
 
+COMMAND = [sys.executable, "-P", "-m", "takeback.supervision.tracer.main"]
 _SET_PTRACER = 0x59616D61
 _ANSWER_TIMEOUT = 60.0
 
@@ -23,11 +25,12 @@ class CannotTrace(Exception):
 class TracerLink:
     """Make one, `check` it, give `join` to `Popen` as `preexec_fn`, and `catch_up` once the command has ended.
 
-    Make it before this process becomes a reaper or starts a thread. The tracer writes errors where this process does.
+    Make it before this process becomes a reaper or starts a thread.
     """
 
     def __init__(self, home: Path, key: str, folder: Path, workspace: str) -> None:
         self._launch = {"home": str(home), "key": key, "folder": str(folder), "workspace": workspace}
+        self._log = folder / "supervisor.log"
         self._socket: socket.socket | None = None
         self._last_word = b""
         self._obstacle: str | None = None
@@ -52,10 +55,10 @@ class TracerLink:
             raise CannotTrace("it was started in a sandbox, or as another user, inside another run")
         if outer is None:
             environment = {name: value for name, value in os.environ.items() if name != names.LAUNCH_VARIABLE}
-            command = [sys.executable, "-P", "-m", "takeback.supervision.tracer.main"]
             near, far = socket.socketpair()
-            with far:
-                self.pid = start_orphan(command, {**environment, names.SERVICE_VARIABLE: "1"}, "/", far.fileno(), None)
+            environment[names.SERVICE_VARIABLE] = "1"
+            with far, open(open_private(self._log, os.O_WRONLY | os.O_APPEND), "wb") as log:
+                self.pid = start_orphan(COMMAND, environment, "/", far.fileno(), log.fileno())
             self._socket = near
 
     def check(self) -> None:

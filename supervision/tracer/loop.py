@@ -13,6 +13,7 @@ from functools import partial
 from takeback.store.system import tracer_requests
 from takeback.store.system.process_id import own_id
 from takeback.supervision.tracer import changing_calls, kernel, other_calls, requests
+from takeback.supervision.tracer.bursts import SET_BY_DESCRIPTOR, Burst
 from takeback.supervision.tracer.call_filter import MARK, X32_CALLS
 from takeback.supervision.tracer.changing_calls import READERS
 from takeback.supervision.tracer.interrupted_waits import InterruptedWaits
@@ -44,9 +45,10 @@ class Tracer:
         """The threads that stopped before their parents had reported them."""
         self._watches: list[Watch] = []
         self._new_commands: set[int] = set()
+        self._bursts: dict[Thread, Burst] = {}
         self._waits = InterruptedWaits()
         self._call = ctypes.create_string_buffer(kernel.CALL_SIZE)
-        self._stops = 0
+        self._stops = self._calls = 0
         self._is_tick_due = self._is_ticking = False
         self._stops_at_tick = 0
         self._busy_since: tuple[int, float, float] | None = None
@@ -72,7 +74,7 @@ class Tracer:
         for watch in self._watches:
             if watch.pids:
                 watch.pids.clear()
-                watch.finish()
+                watch.finish(self._calls)
         while self._write_out():
             time.sleep(1)
 
@@ -90,6 +92,9 @@ class Tracer:
                 event, number = status >> 16, status >> 8 & 0xFF
                 if event == kernel.STOPPED and number in _STOP_SIGNALS:
                     request, number = kernel.LISTEN, 0  # It stays stopped, until a SIGCONT.
+                elif event == kernel.STOPPED:  # It is new, or a SIGCONT has woken it.
+                    number = 0
+                    self._waits.at_signal(thread, None)
                 elif event:
                     number = 0
                     self._at_event(thread, event)
@@ -111,6 +116,7 @@ class Tracer:
         if ptrace(kernel.GET_CALL, thread.tid, kernel.CALL_SIZE, self._call) <= 0:
             return CONTINUE
         architecture, number, *arguments, mark = kernel.FILTERED_CALL.unpack_from(self._call)
+        self._calls += 1
         reader = READERS.get(number)
         error = None
         try:
@@ -122,8 +128,11 @@ class Tracer:
                 answer = self._answer(thread, arguments[1])
                 error = None if answer is None else tracer_requests.ANSWERS_FROM + answer
             elif reader:
+                burst = self._bursts.get(thread)
+                if burst and number in SET_BY_DESCRIPTOR and burst.finishes_new_file(number, arguments):
+                    return CONTINUE
                 if call := reader(thread, arguments):
-                    return self._before_change(thread, call)
+                    return self._before_change(thread, call, burst or self._bursts.setdefault(thread, Burst(thread)))
             elif number in other_calls.CHANGE_VIEW:
                 thread.at_end = self._forget_views
                 return UNTIL_CALL_ENDS
@@ -138,13 +147,17 @@ class Tracer:
             kernel.fail_call(thread.tid, error)
         return CONTINUE
 
-    def _before_change(self, thread: Thread, call: ChangingCall) -> int:
+    def _before_change(self, thread: Thread, call: ChangingCall, burst: Burst) -> int:
         watches = thread.process.watches
         for watch in watches:
             if error := watch.tell("refuse_change", call):
                 kernel.fail_call(thread.tid, error)
                 return CONTINUE
-        thread.at_end = partial(_after_change, call, watches, [watch.change(call) for watch in watches])
+        will_succeed = burst.will_succeed(call)
+        times = [watch.change(call) for watch in watches]
+        if will_succeed:
+            return CONTINUE
+        thread.at_end = partial(_after_change, call, watches, times)
         return UNTIL_CALL_ENDS
 
     def _at_call(self, thread: Thread) -> None:
@@ -158,6 +171,7 @@ class Tracer:
 
     def _forget_views(self, result: int) -> None:
         """Forget who has the tracer's view of the files. One call can change that for several processes."""
+        self._bursts.clear()
         for thread in self._threads.values() if result == 0 else ():
             with suppress(OSError):  # Of a process that forbids looking, nothing new could be learned.
                 os.readlink(thread.folder + b"root")
@@ -166,7 +180,7 @@ class Tracer:
     def _at_event(self, thread: Thread, event: int) -> None:
         if event == kernel.EXECUTED:
             self._executed(thread)
-        elif event != kernel.STOPPED and (child := kernel.event_message(thread.tid)):
+        elif child := kernel.event_message(thread.tid):
             if child in self._met_early:
                 self._met_early.remove(child)
             else:
@@ -226,7 +240,7 @@ class Tracer:
             watch.pids.discard(tid)
             watch.tell("after_exit", process, os.waitstatus_to_exitcode(status))
             if not watch.pids:
-                watch.finish()
+                watch.finish(self._calls)
         if process is self._command:
             self._command = None
             self._tell_observers_to_tick()
@@ -277,6 +291,7 @@ class Tracer:
         self._is_ticking = was_busy
 
     def _tell_observers_to_tick(self) -> list[float]:
+        self._bursts.clear()
         return [delay for watch in self._watches if watch.pids for delay in watch.tick()]
 
     def _write_out(self) -> bool:

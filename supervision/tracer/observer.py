@@ -110,6 +110,7 @@ class Observer:
         """Act before a path changes. The call may yet fail.
 
         Calls that are sure to fail are left out, as are those on /proc and /sys, and opens of devices and pipes.
+        So is setting the mode, owner or times of a file that was reported since the last tick and is still open.
         A file that the command begins with open for writing counts as opened by it, just after its exec.
         """
 

@@ -86,14 +86,14 @@ class Watch:
             self._has_failed = True
             self.record.add(UnseenWriting(time.time_ns(), 0, "tracer_error", ""))
 
-    def finish(self) -> None:
+    def finish(self, calls: int) -> None:
         self.tick()
         self.tell("close")
-        self._add_event("ended")
+        self._add_event("ended", calls)
 
     def is_written(self) -> bool:
         """Try to write what a full disk has held up, and say whether that is done or no longer wanted."""
         return self.record.flush() or not os.path.exists(self._launch.folder)
 
-    def _add_event(self, event: Literal["began", "ended"]) -> None:
-        self.record.add(TracerEvent(time.time_ns(), event, self._launch.launch, self._tracer, self._nested))
+    def _add_event(self, event: Literal["began", "ended"], calls: int = 0) -> None:
+        self.record.add(TracerEvent(time.time_ns(), event, self._launch.launch, self._tracer, self._nested, calls))

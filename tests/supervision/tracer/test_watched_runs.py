@@ -2,11 +2,12 @@
 
 import os
 import signal
-import sys
 
 import psutil
+import pytest
 
-from support.harness.project import TAKEBACK, Project, is_running, kill, until
+from support.harness.project import Project, is_running, kill, until
+from support.system.privileges import forbidding
 from takeback.store.home import Home
 from takeback.store.runs import traced_processes
 from takeback.store.runs.stored_run import newest_called
@@ -17,17 +18,6 @@ from takeback.worker.daemons import Daemon
 
 WATCHED = ("--watch", "processes")
 WAIT = "echo $$ > pid; until [ -e ../go ]; do sleep 0.02; done"
-
-WITHOUT_PTRACE = """
-import ctypes, os, struct, sys
-from takeback.supervision.tracer import kernel
-steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 117 if kernel.IS_ARM else 101), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
-code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-kernel.checked(kernel.libc.prctl(38, 1, 0, 0, 0))
-kernel.checked(kernel.libc.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(code)), 0, 0))
-os.execv(sys.argv[1], sys.argv[1:])
-"""
-"""Runs a command as a container does that forbids tracing."""
 
 
 def stored(project, run_id):
@@ -44,7 +34,7 @@ def changed(run):
 
 def test_a_run_says_how_it_is_watched_and_its_tracer_ends_with_it(project):
     (project / "takeback.toml").write_text('[workspace]\nwatch = "processes"\n')
-    assert project.run("echo a > made; exit 7", expect=7)
+    project.run("echo a > made; exit 7", expect=7)
     status = project.status()
     assert (status["watch"], status["agent"]["leftovers"]) == ("processes", [])
     assert "Watching    its processes" in project.takeback("status").stdout
@@ -58,8 +48,7 @@ def test_a_run_says_how_it_is_watched_and_its_tracer_ends_with_it(project):
 
 def test_where_tracing_is_forbidden_the_folder_is_watched_and_the_run_says_why(project):
     project.takeback("up")
-    project.beside("forbid.py").write_text(WITHOUT_PTRACE)
-    said = project.sh(f"{sys.executable} ../forbid.py {TAKEBACK} run --watch processes -- touch made 2>&1")
+    said = project.run("touch made", *WATCHED, preexec_fn=forbidding("seccomp")).stderr
     assert "Only the folder is watched, and not the processes, because this system does not allow tracing" in said
     assert project.status()["watch"] == "folder"
     project.takeback("rollback", "--yes")
@@ -92,6 +81,7 @@ def test_a_killed_tracer_ends_the_command_and_the_run_says_so(project):
     assert traced_processes.was_tracer_killed(run.folder, 1)
 
 
+@pytest.mark.long
 def test_a_nested_run_uses_the_outer_tracer_and_its_services_are_free_of_it(project, tmp_path):
     (tmp_path / "inner").mkdir()
     inner = Project(tmp_path / "inner/project", {**project.env, "TAKEBACK_HOME": str(tmp_path / "inner/home")})

@@ -20,15 +20,15 @@ class TracedCommand:
         self.link = TracerLink(run.home.path, run.key, run.folder, self.workspace)
         self.link.check()
         words = ["sh", "-ec", command] if isinstance(command, str) else command
-        options = {"cwd": self.workspace, "stdout": subprocess.PIPE, "text": True, **options}
+        options = {"cwd": self.workspace, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
         self.process = subprocess.Popen(words, preexec_fn=partial(self.link.join, launch), **options)
 
     def wait(self, status=0):
         """Wait for the command and for its record, check its status unless that is None, and keep its `output`."""
-        self.output = self.process.communicate()[0]
+        self.output, self.errors = self.process.communicate()
         self.tracer_lived = self.link.catch_up()
         self.link.close()
-        assert status in (None, self.process.returncode), (self.process.returncode, self.output)
+        assert status in (None, self.process.returncode), (self.process.returncode, self.output, self.errors)
         return self
 
     def changes(self):

@@ -39,6 +39,14 @@ def drop_overrides():
             assert _libc.prctl(_PR_CAPBSET_DROP, bit, 0, 0, 0) == 0
 
 
+def drop_all():
+    """For this process, and all its descendants. To the kernel's checks on tracing, root is then any other user."""
+    if _IS_PRIVILEGED:
+        for bit in range(64):
+            _libc.prctl(_PR_CAPBSET_DROP, bit, 0, 0, 0)
+        assert _libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()) == 0
+
+
 def forbidding(*calls):
     """A `preexec_fn`: "unshare" and "seccomp" fail for the program and its descendants, as some systems have it."""
     numbers = {"x86_64": {"unshare": 272, "seccomp": 317}, "aarch64": {"unshare": 97, "seccomp": 277}}

@@ -31,6 +31,7 @@ TroubleKind = Literal[
     "login",  # not authenticated, or the account cannot pay
     "missing",  # not installed, or not allowed on this worker
     "gone",  # the agent says for certain that it has no such conversation
+    "untraceable",  # it met a program that does not work while it is traced
     "startup",  # anything else before the prompt was sent
 ]
 BUILT_IN_AGENTS: Final = ("claude", "codex", "gemini", "opencode")

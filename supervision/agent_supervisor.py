@@ -115,11 +115,18 @@ class AgentSupervisor(Supervisor):
         if hook := self._hooks.accept():
             self._streams.drain()
             self._streams.has_output = True
+            self._watch.read_notes()
+            self._stop_if_untraceable()
             with self._journaling():
                 self._handler.handle_hook(hook)
             self._streams.flush()
         if self._handler.wrong_conversation:
             self._refuse_wrong_conversation()
+
+    def _stop_if_untraceable(self) -> None:
+        """Stop the agent after a call in which a program could not be traced, before it tries a way around that."""
+        if self._watch.has_met_untraceable and self._handler and not self._handler.calls.busy:
+            self._give_up(Ending("failed"))  # `record_end` says why.
 
     @contextmanager
     def _journaling(self) -> Iterator[None]:
@@ -148,6 +155,7 @@ class AgentSupervisor(Supervisor):
         if handler.calls.background_has_ended:
             with self._journaling(), self._run.log.transaction() as log:
                 handler.calls.end_background(log)
+        self._stop_if_untraceable()
         self._stalled_at = (self._stalled_at or awake) if handler.stall else None
         self._concluded_at = (self._concluded_at or awake) if handler.concluded else None
         if handler.stall and self._stalled_at and self._is_not_worth_waiting(handler.stall, awake - self._stalled_at):

@@ -52,6 +52,7 @@ _RECORD_AGAIN_AFTER = 2.0
 _PROGRESS_EVERY = 0.1
 _PULSE = SIGN_OF_LIFE_EVERY / 2
 _FOREGROUND_TIMEOUT = 2.0
+_LEFTOVERS_EVERY = 2.0
 _PROCESSES_IN_EVIDENCE = 10
 
 
@@ -90,7 +91,8 @@ class Supervisor:
         signal.setitimer(signal.ITIMER_REAL, 0)
         # What the command left running keeps a parent that can be found, and a place for its output.
         while self._command and self._has_children:
-            self._wait_for_io()
+            self._wait_for_io(_LEFTOVERS_EVERY if self._watch.is_traced else None)
+            self._watch.read_notes()
 
     def _prepare(self) -> None:
         wake_read, wake_write = os.pipe()
@@ -223,6 +225,7 @@ class Supervisor:
             if time.monotonic() - noted > SIGN_OF_LIFE_EVERY - _PULSE / 2:
                 noted = time.monotonic()
                 note_alive(self._run)
+                self._watch.read_notes()
             if self._status is None and not self._canceller:
                 self._check_health(awake())
         while self._canceller and self._canceller.is_alive():

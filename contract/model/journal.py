@@ -81,6 +81,8 @@ class Action(Model):
     Nobody knows then whether it is in effect, so it is stuck.
     """
     approval: Approval | None = Field(default=None, exclude_if=absent)
+    hosts: list[str] | None = Field(default=None, exclude_if=absent)
+    """What it connected to, if its processes were watched."""
 
     @property
     def in_effect(self) -> bool:
@@ -141,6 +143,7 @@ class Action(Model):
             "owed",
             "conversations",
             "approval",
+            "hosts",
         }
         summary = self.effect.summary if self.effect else None
         marks = {"found": True} if self.found else {}

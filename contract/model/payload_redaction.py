@@ -11,7 +11,7 @@ _LABELS = ("by", "label", "to", "action", "kind", "id")
 _FREE_TEXT = ("text", "reason", "label", "to", "result")
 _NEEDED_AS_TYPED = ("text", "result")
 _PROSE_IN_A_LOG = frozenset(
-    {"label", "text", "message", "reason", "summary", "irreversible", "evidence", "leftovers", "permissions"}
+    {"label", "text", "message", "reason", "summary", "irreversible", "evidence", "leftovers", "permissions", "hosts"}
 )
 
 

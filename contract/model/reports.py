@@ -51,6 +51,7 @@ class Ended(Attributed):
     outcome: Literal["ok", "failed", "unknown"]
     effect: EffectRef | None = None
     empty: bool = False
+    hosts: list[Label] | None = Field(default=None, exclude_if=absent)
     at: str | None = None
 
 

@@ -27,7 +27,8 @@ class WorkspaceSettings:
     max_size: int = 20 * 10**9
     max_file_size: int = 8 * 10**9
     max_database_size: int = 500 * 10**6
-    watch: WatchMode = "folder"
+    watch: WatchMode = field(default="folder", repr=False)
+    """It decides nothing about a snapshot, so it is left out of the text by which the stat cache knows its settings."""
 
 
 @dataclass(frozen=True)

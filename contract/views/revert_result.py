@@ -82,6 +82,9 @@ class RevertResult(Written):
     """The fields of the undo that takes what stays only for lack of force."""
     migrations_left: list[Json] = Field(default_factory=list)
     """The actions whose changes of a schema stay, though files from before them went back."""
+    hosts: list[str] = Field(default_factory=list)
+    """What its actions connected to. What they changed there is not known, so it does not count as stuck."""
+    all_hosts_known: bool = False
     notes: list[str] = Field(default_factory=list)
     unlisted: str | None = None
     """Why the lists may lack something. The counts and `complete` hold regardless."""
@@ -110,6 +113,8 @@ def of_several(results: list[RevertResult]) -> RevertResult:
     joined: Json = {name: [item for result in results for item in getattr(result, name)] for name in lists}
     joined |= {name: sum(getattr(result, name) for result in results) for name in ("moved_count", "failed_count")}
     joined["paths"] = list({each.path: each for result in results for each in result.paths}.values())
+    joined["hosts"] = list(dict.fromkeys(host for result in results for host in result.hosts))
+    joined["all_hosts_known"] = all(result.all_hosts_known for result in results)
     joined["complete"] = all(result.complete for result in results)
     joined["unlisted"] = next((result.unlisted for result in results if result.unlisted), None)
     return results[-1].model_copy(update=joined)

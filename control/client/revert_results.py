@@ -11,7 +11,7 @@ from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import Event
 from takeback.contract.model.journal import OLDER_ITEM, Action, Checkpoint, Journal
-from takeback.contract.rules.revert import found_databases, remaining_migrations, selection
+from takeback.contract.rules.revert import found_databases, hosts, remaining_migrations, selection
 from takeback.contract.text import printable, some
 from takeback.contract.views.revert_result import RevertedAction, RevertResult, StuckAction, Written
 from takeback.control.preview.base import PreviewRun
@@ -89,6 +89,7 @@ class _Revert:
         if any(each.kind == names.FILES_KIND and each.id not in self._records for each in actions):
             unlisted = unlisted or "The files of some actions were not recorded, so they are not listed."
         net = combined(self._records.values())
+        meant = [] if self._command == "redo" else [*map(self._action, [*moved, *(stuck.id for stuck in stays)])]
         return RevertResult(
             **dict(
                 net.written(self._workspace, every_folder=True, for_viewer=self.preview_run.for_viewer)
@@ -108,6 +109,8 @@ class _Revert:
             migrations_left=[]
             if self._command == "redo"
             else remaining_migrations.migrations_left(self._journal, set(moved)),
+            hosts=hosts.hosts_of(reversed(meant)),
+            all_hosts_known=hosts.are_all_hosts_known(self._journal, meant),
             notes=self._notes(),
             unlisted=unlisted,
             moved_ids=moved,

@@ -213,6 +213,8 @@ class ApiPreview(ApiModel):
     actions: list[Json]
     more_actions: int
     migrations_left: list[ApiNamed] = Field(description="Changes of a schema that stay, while earlier files go back.")
+    hosts: list[str] = Field(description="What the actions connected to.")
+    all_hosts_known: bool
     can_force: bool = Field(description="Force would move something that stays without it.")
 
 

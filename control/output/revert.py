@@ -27,6 +27,7 @@ def show_preview(screen: Screen, preview: Json, in_full: bool, flag: str = "") -
         screen.line(("The command is stopped first. What it changes until then is taken back too.", "yellow"))
     for action in preview["actions"]:
         _show_planned(screen, action, None if in_full else MOST_LINES)
+    _show_hosts(screen, preview["hosts"])
     if more := preview.get("more", 0):
         screen.line((f"  and up to {count(more, 'more action')}, which this preview does not cover.", "bold yellow"))
     elif not preview["actions"]:
@@ -40,6 +41,11 @@ def show_preview(screen: Screen, preview: Json, in_full: bool, flag: str = "") -
         screen.line(("Your own edits stay, except those that you made while one of its commands ran.", "dim"))
     elif command != "redo" and not (preview["attached"] or preview["inWorkflow"]):
         screen.line(("Edits that you made while an action ran cannot be told from its own, and go too.", "dim"))
+
+
+def _show_hosts(screen: Screen, hosts: list[str]) -> None:
+    if hosts:
+        screen.line((f"Connected to {some(hosts, MOST_LINES)}. Any other change there is not taken back.", "dim"))
 
 
 def _show_migrations_left(screen: Screen, actions: list[Json]) -> None:
@@ -107,7 +113,8 @@ def show_result(screen: Screen, result: RevertResult, status: Json, flag: str = 
     if result.forced and result.paths:
         screen.line(("What this replaced is stored. `takeback export --replaced FOLDER` writes it out.", "dim"))
     may_have_unwatched_effects = status.get("kind") in ("command", "agent", "conversation")
-    if result.moved_ids and not is_redo and may_have_unwatched_effects:
+    _show_hosts(screen, result.hosts)
+    if result.moved_ids and not is_redo and may_have_unwatched_effects and not result.all_hosts_known:
         screen.line((NOT_WATCHED, "dim"))
 
 

@@ -79,6 +79,8 @@ def show_action(screen: Screen, action: Json, says_whose: bool = False) -> None:
     if action["summary"] or not (kept or action["outcome"] == "running"):
         nothing = "no changes in the workspace" if action["kind"] == FILES_KIND else "no recorded changes"
         screen.line(" " * 19, (action["summary"] or nothing, "dim"))
+    if hosts := action.get("hosts"):
+        screen.line(" " * 19, (f"connected to {', '.join(hosts)}", "dim"))
     if action["problem"]:
         screen.line(" " * 19, (action["problem"], "red"))
 

@@ -22,7 +22,14 @@ from takeback.contract.model.payload_redaction import redacted_request
 from takeback.contract.model.reports import Answer, Done, EffectPart, Held, Precheck, RevertReport
 from takeback.contract.model.state import ParsedRequest, RunState
 from takeback.contract.plugin.step_views import undeclared_report
-from takeback.contract.rules.revert import archive_lookup, found_databases, remaining_migrations, selection, stages
+from takeback.contract.rules.revert import (
+    archive_lookup,
+    found_databases,
+    hosts,
+    remaining_migrations,
+    selection,
+    stages,
+)
 from takeback.contract.rules.revert.precheck import PrecheckOrders
 from takeback.contract.run import Decision, Run
 from takeback.store.runs.log import now
@@ -92,6 +99,7 @@ class PreviewRun:
         journal = self.state.journal
         work = self.state.work
         order = step.order
+        standing = [action for action in journal.actions if action.status != "reverted" and command != "redo"]
         while order and (answer := self._dry_run(order, actions)):
             order = self.run.report(answer, now()).order
         more = stages.left_to_do(self.state, work) if order and work else 0
@@ -107,6 +115,7 @@ class PreviewRun:
             actions.append(described_as(action, selection.why_shared_stays(action)))
         left = [action for action in journal.actions if action.id in tried]
         taken = {action.id for action in journal.actions if work and action.reverted_by == work.revert}
+        meant = [action for action in standing if action.status == "reverted" or action.id in tried]
         return {
             "dryRun": True,
             "runId": self.state.setup.run_id,
@@ -119,6 +128,8 @@ class PreviewRun:
             "actions": actions,
             "foundUndo": found_databases.undo_for(journal, left),
             "migrationsLeft": [] if command == "redo" or more else remaining_migrations.migrations_left(journal, taken),
+            "hosts": hosts.hosts_of(meant),
+            "allHostsKnown": hosts.are_all_hosts_known(journal, meant),
             **({"more": more} if more else {}),
         }
 

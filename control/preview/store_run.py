@@ -36,7 +36,7 @@ from takeback.effects.files.reversal import Reversal, simulate
 from takeback.effects.revert import archive_search, dispatch, files, found_databases, reverter
 from takeback.effects.revert.file_records import FileRevertRecord
 from takeback.effects.sql.databases.entries import DatabaseChange
-from takeback.effects.tracking import conversation
+from takeback.effects.tracking import conversation, outward_journal
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
@@ -188,6 +188,8 @@ class StorePreviewRun(PreviewRun):
                         changes = Changeset.load(self.blobs, action.effect.ref).changes
                         disk.assume({path: change.after for path, change in changes.items()})
                     ended = Ended(id=action.id, outcome="unknown", effect=action.effect, empty=not action.effect)
+                    if action.kind == names.FILES_KIND:
+                        ended.hosts = outward_journal.hosts_so_far(self._stored)
                     self.run.report(ended, now())
             return Held(), None
         if ref := dispatch.outside_ref(order.action):

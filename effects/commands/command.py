@@ -24,7 +24,7 @@ class Command(Effect):
     @property
     def summary(self) -> str:
         undo = f"undo: {self.undo.line}" if self.undo else self.outward or "audited only, with no undo command"
-        return f"{self._ending.capitalize()}, in {self.folder}; {undo}"
+        return f"{_ending(self.status).capitalize()}, in {self.folder}; {undo}"
 
     @property
     def irreversible(self) -> str | None:
@@ -62,24 +62,29 @@ class Command(Effect):
         may_run = self.status == 0 or site.force or undo.was_started(site)
         if not may_run:
             raise Stuck(
-                f"How much it did is not known ({self._ending}), so its undo command might take back what it never "
+                f"How much it did is not known ({_ending(self.status)}), so its undo command might take back what it never "
                 f"did. --force runs it: {undo.line}"
             )
 
-    @property
-    def _ending(self) -> str:
-        if self.status is None:
-            return "not seen to end"
-        return f"exit status {self.status}" if self.status >= 0 else f"killed by signal {-self.status}"
+
+def _ending(status: int | None) -> str:
+    if status is None:
+        return "not seen to end"
+    return f"exit status {status}" if status >= 0 else f"killed by signal {-status}"
 
 
 class Outward(Effect):
-    """An irreversible command that was seen in a shell line. Its fields are written by `outward.note`."""
+    """An irreversible command that was seen in a shell line, or seen to start.
+
+    Its fields are written by `outward_journal`.
+    """
 
     kind = "command.outward"
 
     line: str
     why: str
+    started: bool = False
+    status: int | None = None
 
     @property
     def summary(self) -> str:
@@ -90,7 +95,9 @@ class Outward(Effect):
         return self.why
 
     def describe(self, site: Site) -> Iterable[str]:
-        return [f"+$ {self.line}", "It was about to run. Whether it succeeded is not known."]
+        if not self.started:
+            return [f"+$ {self.line}", "It was about to run. Whether it succeeded is not known."]
+        return [f"+$ {self.line}", f"It was started: {_ending(self.status)}."]
 
     def check(self, site: Site) -> Sequence[str]:
         raise Stuck(self.why)

@@ -12,6 +12,8 @@ from takeback.effects.commands import outward
 from takeback.effects.commands.command import Command
 from takeback.effects.commands.known import UNSEEN
 from takeback.effects.commands.undo import UndoCommand
+from takeback.store.runs.outward_notes import OWN_COMMAND, hash_of
+from takeback.store.system.tracer_requests import ask_tracer
 
 Words = Sequence[str | os.PathLike[str]]
 
@@ -52,6 +54,8 @@ def run(
     if undo_words:
         effect.undo = UndoCommand.keep(recorder, outward.shown(undo_words, secrets), undo_words, environment, timeout)
     entry = recorder.begin(effect, f"Run {effect.line}")
+    if recorder.run and (effect.undo or effect.outward):  # This action answers for all that the command does.
+        ask_tracer(OWN_COMMAND, key=recorder.run.key, words=hash_of(words))
     try:
         done = subprocess.run(words, cwd=cwd, timeout=timeout, **options)
     except subprocess.CalledProcessError as error:

@@ -109,6 +109,9 @@ WRAPPERS = {
     "railway run": "-s -e --service --environment",
 }
 
+LOADERS = ("python", "php", "node", "ruby", "corepack", "bundle exec", "spring")
+"""The wrappers that may run their program without starting it as a process."""
+
 RUNS_PROGRAMS = ("yarn", "pnpm", "bun", "cargo", "sail", "symfony")
 """A subcommand that is not their own is a program, as in `pnpm prisma`."""
 PROJECT_OPTIONS = "-C -F --filter --dir --cwd"

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from takeback.contract.secrets.names import secrets_in
-from takeback.contract.text import LABEL_LIMIT, clean, some
+from takeback.contract.text import clean, some
 from takeback.effects.commands.search import Finding, may_be_outward, search
+from takeback.effects.tracking import outward_journal
 from takeback.store.runs import effect_log
 from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun
@@ -24,7 +25,7 @@ _SHOWN = 2000
 
 
 def note(run: StoredRun, log: LogTransaction, command_line: str) -> None:
-    """Journal each outward command in a shell line that is about to run."""
+    """Journal each outward command in a shell line that is about to run, unless the tracer will see it."""
     _note(run, log, in_line(command_line, unprotected_in(log.state)))
 
 
@@ -37,16 +38,26 @@ def unprotected_in(state: LogState) -> str:
 
 
 def _note(run: StoredRun, log: LogTransaction, found: list[Finding]) -> None:
+    if log.state.watch == "processes":
+        # The tracer sees what really starts. It cannot read a client's input, nor wait until another machine knows.
+        traced = [each for each in found if not _writes_by_its_input(each[0], unprotected_in(log.state))]
+        if log.state.guard:
+            outward_journal.announce(log, [why for _, why in traced])
+        else:
+            found = [each for each in found if each not in traced]
     if not found:
         return
     from takeback.store.secrets.run_secrets import secrets_in_store
 
     secrets = [*secrets_in_store(run), *secrets_in(os.environ)]
     for line, why in {shown(words, secrets): why for words, why in found}.items():
-        # The fields of `command.Outward`, by hand: loading pydantic would take a hook's whole time.
-        fields = {"kind": "command.outward", "data": {"line": line, "why": why}, "summary": why, "irreversible": why}
-        stored = effect_log.begin(log, clean(line, LABEL_LIMIT), os.urandom(16).hex(), fields)
-        effect_log.end(log, replace(stored, outcome="unknown"))
+        effect_log.end(log, replace(outward_journal.begin_command(log, line, why), outcome="unknown"))
+
+
+def _writes_by_its_input(words: list[str], unprotected: str) -> bool:
+    from takeback.effects.commands.known_database import CLIENTS
+
+    return os.path.basename(words[0]) in CLIENTS and not search(words, "", unprotected)
 
 
 def shown(words: Sequence[str], secrets: list[str]) -> str:

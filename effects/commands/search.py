@@ -5,13 +5,15 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from takeback.effects.commands import known
 from takeback.effects.commands.known import OUTWARD, SHELLS, SHORT_DRY_RUN, VALUED, WRAPPERS
+from takeback.effects.commands.web_requests import changing_request
 
 MOST_NAMED = 50
 _DEEPEST = 8
+_SEND_REQUESTS = {"curl": {"": ""}, "gh": {"api": ""}}
 
 Finding = tuple[list[str], str]
 """A command's words, and why it cannot be undone."""
@@ -24,6 +26,37 @@ def search(words: Sequence[str], stdin: str, unprotected: str) -> list[Finding]:
         rest = found[MOST_NAMED:]
         found[MOST_NAMED:] = [(rest[0][0], f"It is the first of {len(rest):,} more commands that reach other people.")]
     return found
+
+
+def search_started(words: Sequence[str], unprotected: Callable[[], str]) -> list[Finding]:
+    """Return the outward commands that a program which has just started runs by itself, or in a container.
+
+    What a shell or a wrapper starts is seen when it does. Only a program that may change a database asks `unprotected`.
+    """
+    from takeback.effects.commands import known_database as table
+
+    own = _unwrapped(list(words), known.LOADERS)
+    program = _program(own)
+    if _wrapper_of(own, WRAPPERS):
+        return []
+    may_change_database = program in table.CHANGES_DATABASE or program in table.CLIENTS
+    if may_change_database or program in known.CONTAINER_PROGRAMS:
+        return search(own, "", unprotected())
+    return search(own, "", "") if program in OUTWARD or program in _SEND_REQUESTS else []
+
+
+def effect_in(why: str) -> str:
+    """Return what a finding does, without the name of the command that does it."""
+    return why.rpartition("` ")[2]
+
+
+def programs_behind(words: Sequence[str]) -> Iterator[str]:
+    """Yield a command's program, and then each one that a wrapper such as `env` or `timeout` would start."""
+    rest = list(words)
+    while rest:
+        yield rest[0]
+        wrapper = _wrapper_of(rest, WRAPPERS.keys() - known.LOADERS)
+        rest = _behind(wrapper, rest) if wrapper else []
 
 
 def _in_line(line: str, outer: str, unprotected: str, depth: int) -> Iterator[Finding]:
@@ -49,6 +82,9 @@ def _in_words(given: Sequence[str], stdin: str, unprotected: str, depth: int) ->
             yield from _in_words(inner, stdin, unprotected, depth + 1)
     elif not _is_dry_run(program, arguments) and (said := _row_of(OUTWARD, program, arguments)):
         yield words, f"{said}."
+    elif (request := changing_request(program, arguments)) and not _is_dry_run(program, arguments):
+        sender = " ".join(request[: request.index("-X")])
+        yield request, f"`{sender}` sends a request that may change something."
     elif unprotected and (said := _changes_database(program, arguments, stdin)):
         yield words, f"{said}, and takeback has no snapshot of {unprotected}."
     elif program in known.RUNS_PROGRAMS and depth < _DEEPEST:
@@ -80,7 +116,7 @@ def _row_of(table: dict[str, dict[str, str]], program: str, arguments: list[str]
 def may_be_outward(line: str, unprotected: str) -> bool:
     """Whether a line names any known outward command. It rules most lines out with no parser."""
     words = {"", *re.findall(r"[\w-]+", line)}
-    tables = [OUTWARD]
+    tables = [OUTWARD, _SEND_REQUESTS]
     if unprotected:
         from takeback.effects.commands.known_database import CHANGES_DATABASE, CLIENTS
 
@@ -118,19 +154,25 @@ def _program(words: list[str]) -> str:
     return "python" if name.startswith("python") else name
 
 
-def _unwrapped(words: list[str]) -> list[str]:
-    while True:
-        starts = (" ".join([_program(words), *words[1:length]]) for length in (3, 2, 1))
-        wrapper = next((start for start in starts if start in WRAPPERS), None)
-        if wrapper is None:
-            return words
-        at = wrapper.count(" ") + 1
-        valued = WRAPPERS[wrapper].split()
-        while at < len(words) and re.match(r"-|\w+=", words[at]):
-            if wrapper == "command" and words[at] in ("-v", "-V"):
-                return []
-            at += 2 if words[at] in valued else 1
-        words = words[at + (wrapper == "timeout") :]
+def _unwrapped(words: list[str], wrappers: Container[str] = WRAPPERS) -> list[str]:
+    while wrapper := _wrapper_of(words, wrappers):
+        words = _behind(wrapper, words)
+    return words
+
+
+def _wrapper_of(words: list[str], wrappers: Container[str]) -> str | None:
+    starts = (" ".join([_program(words), *words[1:length]]) for length in (3, 2, 1))
+    return next((start for start in starts if start in wrappers), None)
+
+
+def _behind(wrapper: str, words: list[str]) -> list[str]:
+    at = wrapper.count(" ") + 1
+    valued = WRAPPERS[wrapper].split()
+    while at < len(words) and re.match(r"-|\w+=", words[at]):
+        if wrapper == "command" and words[at] in ("-v", "-V"):
+            return []
+        at += 2 if words[at] in valued else 1
+    return words[at + (wrapper == "timeout") :]
 
 
 def _script(arguments: list[str], stdin: str) -> str:

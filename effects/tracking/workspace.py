@@ -30,7 +30,14 @@ from takeback.effects.files.git import layout, ownership
 from takeback.effects.files.git.nested_worktrees import CallFacts
 from takeback.effects.files.outside.changes import outside_changes
 from takeback.effects.files.paths import relative
-from takeback.effects.tracking import conversation, database_files, state_records, warnings, watcher_gaps
+from takeback.effects.tracking import (
+    conversation,
+    database_files,
+    outward_journal,
+    state_records,
+    warnings,
+    watcher_gaps,
+)
 from takeback.effects.tracking.neighbour_runs import has_another_run
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.store.blobs.store import Blobs
@@ -149,6 +156,7 @@ class Workspace:
     ) -> None:
         """End the open action with the changes so far. An attached run has one only if there are some."""
         log_state = log.state
+        outward_journal.catch_up(self.run, log)
         if log_state.snapshot is None:
             return
         if self.run.attached:
@@ -164,6 +172,7 @@ class Workspace:
             since = file_clock_ns() if keep_counting else None
             if since:
                 ignored_copies.note(self.run.folder, since, found.snapshot, self.scope)
+        outward_journal.add_hosts(log, call)
         self.record_database_changes(log, cause, call)
         log_state.snapshot = changeset.after_ref if keep_counting else None
         log_state.counted_since = since

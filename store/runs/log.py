@@ -81,6 +81,8 @@ class LogState:
     process: str | None = None
     watch: Literal["processes"] | None = None
     """What is watched of the launch. None means only its folder."""
+    outward: dict[str, Any] | None = None
+    """How far the tracer's notes of hosts and outward commands are journaled, as `outward_journal` keeps it."""
     stopping: bool = False
     guard: str | None = None
     """The lease renewer of a movable run's launch."""
@@ -168,6 +170,8 @@ class LogTransaction:
 
     def end_action(self, outcome: str, effect: dict[str, Any] | None) -> None:
         self.add("ended", id=self.state.action, outcome=outcome, effect=effect, empty=effect is None, at=now())
+        if self.state.watch:
+            self.entries[-1]["hosts"] = []
         self.state.action = None
 
     def commit(self) -> None:

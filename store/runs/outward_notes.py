@@ -8,12 +8,19 @@ outward end `launch`, `process`, `why`, and the `status` as `subprocess` gives i
 """
 
 import os
+import zlib
+from collections.abc import Sequence
 
 from takeback.store.runs.trace_record import TraceRecord
 
 HOST, DAEMON, OUTWARD, OUTWARD_END = "host", "daemon", "outward", "outward end"
 OWN_COMMAND = "own command"
 """The request by which `commands.run` tells the tracer of a command that it has journaled itself."""
+
+
+def hash_of(words: Sequence[str]) -> int:
+    """Name a command in a request, however long it is."""
+    return zlib.crc32(b"\0".join(map(os.fsencode, words)))
 
 
 def daemons_used(run_folder: str | os.PathLike[str], start: int = 0, end: int | None = None) -> list[str]:

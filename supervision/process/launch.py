@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from takeback.effects.tracking import overlapping_runs
+from takeback.effects.tracking import outward_journal, overlapping_runs
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs import effect_log, launch_notes
 from takeback.store.runs.local_lease import LocalLease
@@ -18,6 +18,7 @@ from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.system.atomic_files import open_private
 from takeback.store.system.process_id import identify, is_alive
+from takeback.supervision.process import untraceable_programs
 
 SIGN_OF_LIFE_EVERY = 0.5
 NO_PROCESS = "0:0"
@@ -150,8 +151,12 @@ def record_end(workspace: Workspace, log: LogTransaction, ending: Ending) -> Non
     """Record the command's last changes and how it ended, once, and let go of the workspace."""
     run = workspace.run
     state = log.state
+    outward_journal.finish(run, log)
     if state.phase == "ended":
         return
+    ended_by_itself = ending.how in ("finished", "failed") and not state.stopping
+    if ended_by_itself and (why := untraceable_programs.give_up_tracing(run, state.launch)):
+        ending = replace(ending, how="failed", message=why, trouble={"kind": "untraceable"}, question=None)
     how = "stopped" if state.stopping else ending.how
     failure = None
     if how == "failed":

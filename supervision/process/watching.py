@@ -1,11 +1,17 @@
 """Decide how a launch is watched, by its processes or by its folder, and do the supervisor's part of that."""
 
 import signal
+from contextlib import suppress
 from dataclasses import replace
 
+from takeback.contract.errors import TakebackError
+from takeback.effects.tracking import outward_journal
+from takeback.store.runs import outward_notes
 from takeback.store.runs.log import LogTransaction
 from takeback.store.runs.stored_run import StoredRun
+from takeback.store.runs.trace_record import TraceNote, TraceRecord
 from takeback.supervision.process.launch import Ending
+from takeback.supervision.tracer import untraceable
 from takeback.supervision.tracer.link import CannotTrace, TracerLink
 
 _KILLED = "The tracer, which watched the run's processes, was killed, and they were ended with it."
@@ -18,8 +24,14 @@ class LaunchWatch:
         self._link: TracerLink | None = None
         self._launch = 0
         self._notice_at_end: str | None = None
-        if run.spec.settings.watch == "processes":
-            self._link = TracerLink(run.home.path, run.key, run.folder, run.spec.workspace)
+        self._run = run
+        self._record = TraceRecord(run.folder)
+        self._read = self._record.end()
+        self.has_met_untraceable = False
+        spec = run.spec
+        if spec.settings.watch == "processes":
+            self._why_not = untraceable.why_untraceable(spec.command, spec.cwd, spec.environment)
+            self._link = None if self._why_not else TracerLink(run.home.path, run.key, run.folder, spec.workspace)
 
     @property
     def is_traced(self) -> bool:
@@ -45,6 +57,18 @@ class LaunchWatch:
         """Have this process, which is about to become the command, watched."""
         if self._link:
             self._link.join(self._launch)
+
+    def read_notes(self) -> None:
+        """Act on what the tracer has noted since the last call, so that `status` shows a push while it runs."""
+        if self._link is None:
+            return
+        start, self._read = self._read, self._record.end()
+        notes = self._record.read(start, self._read, TraceNote)
+        topics = {note.topic for note in notes if isinstance(note, TraceNote)}
+        self.has_met_untraceable |= untraceable.TOPIC in topics
+        if topics & {outward_notes.OUTWARD, outward_notes.OUTWARD_END}:
+            with suppress(OSError, TakebackError), self._run.log.transaction() as log:  # Or else at the action's end.
+                outward_journal.catch_up(self._run, log)
 
     def catch_up(self) -> bool:
         """Wait until all up to the command's end is on record. False means that the tracer was killed."""

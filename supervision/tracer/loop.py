@@ -105,6 +105,8 @@ class Tracer:
                     self._waits.at_signal(thread, number)
                 if request == CONTINUE and self._waits.follows(tid):
                     request = UNTIL_CALL_ENDS
+            if request == CONTINUE and thread.lookup:
+                request = UNTIL_CALL_ENDS
         except Exception:
             log_error()
             if thread and thread.process.watches:
@@ -168,6 +170,8 @@ class Tracer:
                 at_end(value)
             elif self._waits.follows(thread.tid):
                 self._waits.at_call(thread, where == 1, value)
+            if thread.lookup and (names := thread.lookup.at_call(thread, self._call.raw)):
+                tell(thread.process, "resolved", names)
 
     def _forget_views(self, result: int) -> None:
         """Forget who has the tracer's view of the files. One call can change that for several processes."""

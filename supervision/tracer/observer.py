@@ -120,6 +120,9 @@ class Observer:
     def before_connect(self, process: TracedProcess, connect: TracedConnect, fd: int) -> None:
         """Learn of an attempt to connect the process's socket `fd`. The tracer records it."""
 
+    def resolved(self, process: TracedProcess, names: dict[str, str]) -> None:
+        """Learn the names of some addresses, from an answer that the process has got from a name server."""
+
     def before_exec(self, process: TracedProcess, program: TracedProgram) -> int | None:
         """Return an errno to make the exec fail with it. It is asked only about files that exist."""
         return None

@@ -12,6 +12,7 @@ from stat import S_ISGID, S_ISREG, S_ISUID, S_IXGRP
 from takeback.store.runs.trace_record import TracedConnect, UnseenWay, UnseenWriting
 from takeback.supervision.tracer import kernel, paths
 from takeback.supervision.tracer.changing_calls import Arguments, at, socket_address
+from takeback.supervision.tracer.name_lookups import NAME_SERVER_PORT, NameLookup
 from takeback.supervision.tracer.observer import TracedProgram
 from takeback.supervision.tracer.tracees import BadAddress, Thread, Tracee, Unreadable
 
@@ -59,6 +60,8 @@ def _connect(thread: Thread, arguments: Arguments) -> None:
         return
     for watch in thread.process.watches:
         watch.record.add(connect)
+    if connect.port == NAME_SERVER_PORT:
+        thread.lookup = NameLookup(kernel.as_int(arguments[0]))
     tell(thread.process, "before_connect", connect, kernel.as_int(arguments[0]))
 
 

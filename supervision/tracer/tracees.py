@@ -4,9 +4,13 @@ import os
 import struct
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from takeback.supervision.tracer.observer import TracedProcess, TracedProgram
 from takeback.supervision.tracer.watch import Watch
+
+if TYPE_CHECKING:
+    from takeback.supervision.tracer.name_lookups import NameLookup
 
 _PAGE = 4096
 _USUAL_TEXT = 256
@@ -54,7 +58,7 @@ class Tracee(TracedProcess):
 
 
 class Thread:
-    __slots__ = ("at_end", "folder", "has_our_view", "last_seen", "process", "starting", "tid")
+    __slots__ = ("at_end", "folder", "has_our_view", "last_seen", "lookup", "process", "starting", "tid")
 
     def __init__(self, tid: int, process: Tracee) -> None:
         self.tid = tid
@@ -66,6 +70,8 @@ class Thread:
         """A time since which it has run."""
         self.at_end: Callable[[int], None] | None = None
         """What to do with the result of the call that it is in."""
+        self.lookup: NameLookup | None = None
+        """Follows it while it asks a name server."""
         self.starting: TracedProgram | None = None
         """The program of its last exec, which may have failed."""
 

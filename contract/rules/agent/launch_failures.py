@@ -128,6 +128,7 @@ _RESPONSES: dict[names.TroubleKind, Response] = {
     "lost": _lost,
     "question": _question,
     "gone": _gone,
+    "untraceable": lambda run, trouble, failure, at: failure,
     "startup": lambda run, trouble, failure, at: failure,
 }
 _CAUSES: dict[names.TroubleKind, str] = {
@@ -137,6 +138,7 @@ _CAUSES: dict[names.TroubleKind, str] = {
     "crash": "the process crashed",
     "hang": "the process hung, and was stopped",
     "lost": "the process was lost",
+    "untraceable": "a program such as sudo or a debugger did not work while takeback traced it, and now can",
     "question": "a question was waiting for an answer",
 }
 """Why the last launch ended, as the agent is told."""

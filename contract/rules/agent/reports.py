@@ -153,6 +153,7 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
     run.failing.pop(action.id, None)
     action.ended_at = entry.at or at
     action.conversations = entry.conversations or action.conversations
+    action.hosts = entry.hosts
     was_irreversible = action.effect and action.effect.irreversible
     action.effect = entry.effect
     action.empty = entry.empty

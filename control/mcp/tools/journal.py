@@ -33,7 +33,7 @@ _STATUS_KEYS = (
 )
 _REVERT_KEYS = (
     *("dryRun", "complete", "checkpoint", "actions", "paths", "refs", "stays", "unlisted"),
-    *("reverted", "redone", "failed", "problems", "notes", "migrationsLeft"),
+    *("reverted", "redone", "failed", "problems", "notes", "migrationsLeft", "hosts"),
 )
 
 

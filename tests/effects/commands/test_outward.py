@@ -64,6 +64,25 @@ OUTWARD = {
     "gh release create": ["gh release create v1 -n notes"],
     "terraform apply": ["terraform -chdir=a apply -auto-approve"],
     "kubectl apply": ["kubectl -n a --context b apply -f - <<EOF\nkind: Pod\nEOF", "kubectl apply --dry-run=none"],
+    "curl": [
+        "curl -X DELETE https://a.test/1",
+        "curl -fsSLXpost a.test",
+        "curl --request=PUT $URL",
+        'curl -X "$METHOD" a.test',
+        "curl -sd a=1 a.test | jq .",
+        "curl --data-binary @file a.test",
+        "curl --json '{}' a.test",
+        "curl -F a=@b a.test",
+        "curl -T file a.test",
+        "curl a.test --next -d x b.test",
+    ],
+    "gh api": [
+        "gh api -X DELETE repos/a/b",
+        "gh api repos/a/b/issues -f title=x",
+        "gh api --method=PATCH user --input -",
+        "gh api graphql -f query='mutation { a }'",
+        "gh api graphql -F query=@file",
+    ],
     "vercel --prod": ["npx -y vercel@latest --prod"],
 }
 HARMLESS = [
@@ -99,6 +118,16 @@ HARMLESS = [
     "docker build -t push .",
     "gh pr list --search create",
     "python -c 'git push'",
+    "curl -fsSL https://a.test/install.sh -o -d",
+    "curl -I -H 'X-A: -d' a.test",
+    "curl -G -d q=1 a.test",
+    "curl -X GET -d '{}' a.test/_search",
+    "curl -sodata.txt a.test",
+    "curl -X POST --help",
+    "gh api repos/a/b --jq .name",
+    "gh api -X GET search/issues -f q=a",
+    "gh api graphql -f query='query { viewer { login } }'",
+    "gh pr view -X POST",
 ]
 
 
@@ -135,6 +164,14 @@ def test_each_outward_command_of_a_line_is_an_irreversible_action_with_no_secret
     assert effect_run.diff()[::2] == ["+$ git push 'https://me:[redacted]@a.test/r'", "+$ npm publish '[redacted]'"]
     assert effect_run.rollback(force=True)[0] == "It is irreversible: `npm publish` publishes a package."
     assert "hunter22" not in effect_run.journal and "a-long-secret" not in effect_run.journal
+
+
+def test_a_request_is_shown_without_its_body_its_headers_and_its_query():
+    line = "curl -sH 'A: b.c' -u me:pw --max-time 1.5 -o out.json -d a.b 'https://a.test/x?k=1'; gh api x/y -f a=b"
+    assert [words for words, _ in outward.in_line(line)] == [
+        ["curl", "-X", "POST", "https://a.test/x"],
+        ["gh", "api", "-X", "POST", "x/y"],
+    ]
 
 
 def test_other_lines_load_no_parser_and_none_loads_pydantic():

@@ -13,7 +13,7 @@ export function previewView(preview, run) {
   const staying = actions.filter((action) => action.stuck.length);
   const isDivided = (action) => action.stuck.length > 0 && moves(action);
   const isRedo = command === "redo";
-  const isWatchedInFull = preview.inWorkflow || run.status.kind === "attached";
+  const isWatchedInFull = preview.inWorkflow || preview.allHostsKnown || run.status.kind === "attached";
   const unprotected = run.status.unprotected ?? [];
   // An action that is in both lists is said to be there in part. Of the `further` actions, any may stay.
   const list = (name, key, listed, linesOf, further = 0) => {
@@ -45,6 +45,7 @@ export function previewView(preview, run) {
     !isRedo &&
       unprotected.length > 0 &&
       h("p.caution", icon("info"), h("span", rich("preview.unprotected", { names: unprotected.join(", ") }))),
+    hostsLine(preview),
     !isRedo && !isWatchedInFull && actions.length > 0 && h("p.small.muted", t("preview.notWatched")),
   ];
 }
@@ -52,6 +53,10 @@ export function previewView(preview, run) {
 /** For a preview, or a result. */
 export const migrationsLeft = ({ migrationsLeft: left }) =>
   left?.length > 0 && h("p.caution", icon("info"), t("preview.migrationsLeft"));
+
+/** For a preview, or a result. */
+export const hostsLine = ({ hosts }) =>
+  hosts?.length > 0 && h("p.small.muted", rich("preview.hosts", { names: hosts.join(", ") }));
 
 const whyItStays = ({ needsForce, summary, stuck }) =>
   needsForce ? [foreign(summary), t("preview.found")] : stuck.map(foreign);

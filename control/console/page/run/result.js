@@ -5,7 +5,7 @@ import { foreign, rich, t } from "../i18n.js";
 import { icon } from "../icons.js";
 import { actionList, changeLine, gitLines } from "./action-lists.js";
 import { checkpointName, summaryInWords } from "./names.js";
-import { migrationsLeft } from "./preview.js";
+import { hostsLine, migrationsLeft } from "./preview.js";
 
 const VERBS = { restored: "restore", deleted: "delete", merged: "merge" };
 
@@ -24,7 +24,7 @@ export function resultView(result, { card, notRedone }) {
   const alsoStays = stays.filter(({ id }) => !onCard.has(id));
   const remarks = [...notes, unlisted].filter(Boolean);
   const hasMore = remarks.length + alsoStays.length + result.migrationsLeft.length > 0;
-  if (!actions.length && !hasMore) return null;
+  if (!actions.length && !hasMore && !result.hosts.length) return null;
   const title = t(command === "redo" ? "result.cameBack" : "result.returned", { count: movedCount });
   return h(
     "details.result",
@@ -41,6 +41,7 @@ export function resultView(result, { card, notRedone }) {
         ({ problem }) => [foreign(problem)],
       ),
       actionList("returned", title, actions, changes),
+      hostsLine(result),
     ),
   );
 }

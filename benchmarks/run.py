@@ -36,6 +36,7 @@ class Given:
 
 PARTS: dict[str, tuple[str, ...]] = {
     "snapshots": ("tree",),
+    "whole-run": ("tree",),
     "since-release": ("tree",),
     "large-file": (),
     "startup": (),

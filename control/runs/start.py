@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -124,13 +124,14 @@ def take_first_snapshot(
     progress: Progress,
     hook_state: HookState | None = None,
     environment: Mapping[str, str] | None = None,
+    meanwhile: Callable[[], object] | None = None,
 ) -> list[str]:
     """Lock the workspace and record its state. Returns what the user should know before anything starts."""
     workspace = Workspace(run, first_snapshot.noting(run, progress))
     with run.log.transaction() as log:
         state = log.state
         run.lock("launch").acquire(workspace.roots(state), [state.supervisor])
-        workspace.take_first_snapshot(log)
+        workspace.take_first_snapshot(log, meanwhile)
         protection.protect(workspace, log, environment or run.spec.environment or os.environ)
         if state.tracked:
             run.lock("launch").acquire(workspace.roots(state), [state.supervisor])

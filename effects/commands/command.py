@@ -62,8 +62,8 @@ class Command(Effect):
         may_run = self.status == 0 or site.force or undo.was_started(site)
         if not may_run:
             raise Stuck(
-                f"How much it did is not known ({_ending(self.status)}), so its undo command might take back what it never "
-                f"did. --force runs it: {undo.line}"
+                f"How much it did is not known ({_ending(self.status)}), so its undo command might take back "
+                f"what it never did. --force runs it: {undo.line}"
             )
 
 

@@ -11,6 +11,7 @@ import shlex
 import stat
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -99,14 +100,14 @@ class Workspace:
     def is_conversation(self, log_state: LogState) -> bool:
         return log_state.hooked is not None and self.run.attached
 
-    def take_first_snapshot(self, log: LogTransaction) -> None:
+    def take_first_snapshot(self, log: LogTransaction, meanwhile: Callable[[], object] | None = None) -> None:
         """Take the first snapshot, refuse what is too large, and name what cannot be protected."""
         for root in self.roots(log.state):
             self.refuse_too_wide(root)
         with Blobs(self.run.home) as blobs:
-            found = capture(blobs, self.scope, self.roots(log.state), True, self.progress)
+            found = capture(blobs, self.scope, self.roots(log.state), True, self.progress, meanwhile=meanwhile)
             self._add_repositories(blobs, log.state, found)
-            state_records.note_first(self.run, found.snapshot.save())
+            state_records.note_first(self.run, found.snapshot.save(), found.fresh_until_ns)
         log.state.workspace_identity = identity_of(self.path)
         self._name_unprotected(log, found)
 
@@ -130,13 +131,18 @@ class Workspace:
     def start_counting(self, log: LogTransaction) -> None:
         """Take a snapshot, from which on changes are the run's."""
         with Blobs(self.run.home) as blobs:
-            snapshot = self._look_after_gap(log, blobs)
+            snapshot = self._just_taken(log.state, blobs) or self._look_after_gap(log, blobs)
             log.state.snapshot = snapshot.save()
             log.state.counted_since = file_clock_ns()
             ignored_copies.note(self.run.folder, log.state.counted_since, snapshot, self.scope)
         database_files.start_counting(log)
         if log.state.databases:
             self.databases.start_counting(log)
+
+    def _just_taken(self, log_state: LogState, blobs: Blobs) -> Snapshot | None:
+        """Return the first snapshot, if a command that is about to start for the first time can begin from that."""
+        is_first_start = self.run.spec.command and log_state.actions == 0 and not log_state.databases
+        return state_records.first_if_fresh(self.run, blobs, self.covered(log_state)) if is_first_start else None
 
     def begin_action(self, log: LogTransaction, label: str, tool: str | None = None) -> None:
         if log.state.snapshot is None:

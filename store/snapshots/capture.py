@@ -17,7 +17,16 @@ from takeback.store.snapshots.disk_allowance import BOOKKEEPING, NO_ROOM, DiskAl
 from takeback.store.snapshots.metadata import read_metadata
 from takeback.store.snapshots.scan import Folder, Scan, ScannedRoot, Unread, mounts_in, unprotected
 from takeback.store.snapshots.scope import SnapshotScope
-from takeback.store.snapshots.stat_cache import UNTRUSTED, Listing, StatCache, names_in, stamp, trusted_stamp, unchanged
+from takeback.store.snapshots.stat_cache import (
+    UNTRUSTED,
+    Listing,
+    StatCache,
+    is_large,
+    names_in,
+    stamp,
+    trusted_stamp,
+    unchanged,
+)
 from takeback.store.snapshots.trees import FILE, FOLDER, LINK, UNPROTECTED, Entry, Snapshot, encode_tree
 from takeback.store.system import mounts
 from takeback.store.system.inodes import generation_of
@@ -25,6 +34,7 @@ from takeback.store.system.inodes import generation_of
 BATCH_FILES = 400
 BATCH_BYTES = 4 << 20
 READ_TRIES = 3
+LONGEST_FRESH_NS = 250_000_000
 SQLITE_LOGS = (b"-wal", b"-journal")
 
 Progress = Callable[[str, int, int | None], None]
@@ -43,6 +53,8 @@ class CaptureResult:
     git_pointers: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
     """For each of the snapshot's link targets, a link that leads to it."""
+    fresh_until_ns: int = 0
+    """Until then a large tree's snapshot can stand for a new one, which would take twice as long as has passed."""
 
 
 @contextmanager
@@ -68,16 +80,22 @@ def capture(
     check_limits: bool = False,
     progress: Progress = no_progress,
     only_what_fits: bool = False,
+    meanwhile: Callable[[], object] | None = None,
 ) -> CaptureResult:
     """Snapshot the roots. Everything that it refers to is durable when this returns.
 
     `only_what_fits` leaves unprotected what the disk has no room for. It is for changes that have already been made.
+    `meanwhile` is called if other processes scan, for work that is due after the snapshot anyway.
     """
     mounted = mounts.mounted()
     scan = Scan(blobs, scope, check_limits, lambda files: progress("Scanning", files, None), mounted)
     caches = {root: StatCache(blobs, scope, root, mounts_in(root, scope, mounted)) for root in roots}
-    scanned = [scan.root(root, cache.listings, unchanged(cache.listings)) for root, cache in caches.items()]
+    began = time.time_ns()
+    scanned = [scan.root(root, cache.listings, unchanged(cache.listings, meanwhile)) for root, cache in caches.items()]
+    ended = time.time_ns()
     result = complete(blobs, scan, scanned, progress, only_what_fits)
+    if check_limits and any(is_large(cache.listings) for cache in caches.values()):
+        result.fresh_until_ns = ended + min((ended - began) // 2, LONGEST_FRESH_NS)
     for root, _, listings in scanned:
         caches[root].save(listings)
     if check_limits:

@@ -4,6 +4,7 @@ import marshal
 import os
 import sys
 from array import array
+from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
@@ -15,9 +16,14 @@ from takeback.store.snapshots.chunks import DIGEST_SIZE
 from takeback.store.snapshots.metadata import OWN_GROUP
 from takeback.store.snapshots.scope import SnapshotScope
 from takeback.store.system.atomic_files import write_file
+from takeback.store.system.forked_work import map_shares
 
 UNTRUSTED = 0
+LARGE = 10_000
+"""In files and folders."""
 _LAYOUT = 3
+_SHARES = 128
+_STAMP_SIZE = 8
 
 Listing = tuple[int, bytes, bytes, bytes, bytes, int, int, bytes, int, bytes]
 """A folder's stamp, its files' names, their stamps, its subfolders' names, its tree, its files' bytes, its mode,
@@ -53,12 +59,36 @@ def names_in(joined: bytes) -> list[bytes]:
     return joined.split(b"/") if joined else []
 
 
-def unchanged(listings: dict[bytes, Listing]) -> dict[bytes, Listing]:
-    """Return the folders in which nothing has changed, at any depth. This loop is most of a checkpoint's time."""
+def is_large(listings: dict[bytes, Listing]) -> bool:
+    """Whether checking these folders takes long enough to be worth sharing among processes, or doing only once."""
+    return len(listings) + sum(len(listing[2]) for listing in listings.values()) // _STAMP_SIZE >= LARGE
+
+
+def unchanged(listings: dict[bytes, Listing], meanwhile: Callable[[], object] | None = None) -> dict[bytes, Listing]:
+    """Return the folders in which nothing has changed, at any depth.
+
+    While other processes check a large tree, this one may do something else, `meanwhile`.
+    """
+    folders = list(listings.items())
+    if is_large(listings):
+        size = len(folders) // _SHARES + 1
+        shares = [folders[start : start + size] for start in range(0, len(folders), size)]
+        changed = [path for found in map_shares(_changed, shares, meanwhile) for path in found]
+    else:
+        changed = _changed(folders)
+    same = dict(listings)
+    for path in changed:
+        while same.pop(path, None):
+            path = path.rpartition(b"/")[0]
+    return same
+
+
+def _changed(folders: list[tuple[bytes, Listing]]) -> list[bytes]:
+    """List the folders whose own stamp, or a file's, differs. This loop is most of a checkpoint's time."""
     lstat = os.lstat
     fields = _stamp_fields
-    same = dict(listings)
-    for path, listing in listings.items():
+    changed = []
+    for path, listing in folders:
         try:
             if hash(fields(lstat(path))) == listing[0]:
                 if not listing[1]:
@@ -72,9 +102,8 @@ def unchanged(listings: dict[bytes, Listing]) -> dict[bytes, Listing]:
                     continue
         except OSError:
             pass
-        while same.pop(path, None):
-            path = path.rpartition(b"/")[0]
-    return same
+        changed.append(path)
+    return changed
 
 
 def cache_file(home: Home, root: str) -> Path:

@@ -172,7 +172,7 @@ def _set_up(
         foreground = Foreground(stored, detach or spec.job is not None)
         try:
             with screen.progress() as progress:
-                notices = start.take_first_snapshot(stored, policy, progress)
+                notices = start.take_first_snapshot(stored, policy, progress, meanwhile=_load_client)
             # Where a program reads stderr, a line that only names the workspace would be noise.
             if (protected := start.protected_by(stored)) != printable(spec.workspace) or os.isatty(2):
                 screen.note(("takeback: ", "bold"), f"Protected: {protected}.")
@@ -189,6 +189,11 @@ def _set_up(
             foreground.abandon()
             raise
     return stored, foreground, {"notices": notices, **notes}
+
+
+def _load_client() -> None:
+    """Import what starts the workflow, which takes as long as scanning a large tree."""
+    import takeback.control.client.local  # noqa: F401
 
 
 def _wait_for_command(session: "Session", stored: "StoredRun", foreground: "Foreground", notes: Json) -> int:

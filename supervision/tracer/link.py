@@ -63,19 +63,27 @@ class TracerLink:
 
     def check(self) -> None:
         """Try it all with a process that does nothing, and raise `CannotTrace` unless that works."""
-        if self._socket and not self._obstacle:
-            if not (pid := os.fork()):
-                status = 1
-                try:
-                    self._be_traced()
-                    status = int(ask_tracer(tracer_requests.MAY_WATCH) != 1)
-                finally:
-                    os._exit(status)
-            if os.waitpid(pid, 0)[1]:
-                self._obstacle = "this system does not allow tracing, or a debugger is tracing takeback"
+        if self._socket and not self._obstacle and not self._can_trace_a_child():
+            self._obstacle = "this system does not allow tracing, or a debugger is tracing takeback"
         if self._obstacle:
             self.close()
             raise CannotTrace(self._obstacle)
+
+    def _can_trace_a_child(self) -> bool:
+        # It answers by a pipe, because a worker's child begins with SIGCHLD ignored, and so learns no exit status.
+        reading_end, writing_end = os.pipe()
+        if not (pid := os.fork()):
+            try:
+                self._be_traced()
+                if ask_tracer(tracer_requests.MAY_WATCH):
+                    os.write(writing_end, b"1")
+            finally:
+                os._exit(0)
+        os.close(writing_end)
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+        with open(reading_end, "rb", buffering=0) as answer:
+            return bool(answer.read(1))
 
     def join(self, launch: int) -> None:
         """Have this process watched. Call it in the command's process, just before the exec."""

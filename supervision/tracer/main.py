@@ -20,6 +20,7 @@ def main() -> None:
     # Whoever ends all of a user's programs means the command, which should get its chance to tidy up.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     kernel.libc.prctl(_SET_NAME, b"takeback-tracer", 0, 0, 0)
     with suppress(ValueError, OSError):  # It keeps a descriptor for each process.

@@ -80,6 +80,10 @@ def test_a_killed_tracer_ends_the_command_and_the_run_says_so(project):
     assert not is_running(command)
     assert traced_processes.was_tracer_killed(run.folder, 1)
 
+    project.beside("go").touch()
+    project.takeback("retry", "--force")
+    assert (project.status()["watch"], traced_processes.is_traced(run.folder, 2)) == ("processes", True)
+
 
 @pytest.mark.long
 def test_a_nested_run_uses_the_outer_tracer_and_its_services_are_free_of_it(project, tmp_path):

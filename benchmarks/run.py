@@ -39,6 +39,7 @@ PARTS: dict[str, tuple[str, ...]] = {
     "whole-run": ("tree",),
     "since-release": ("tree",),
     "large-file": (),
+    "outside": ("tree",),
     "startup": (),
     "watching": ("size",),
     "install-size": (),

@@ -21,6 +21,7 @@ from takeback.effects.export.replaced_databases import ReplacedDatabase, databas
 from takeback.effects.export.stored_moments import RunTimeline
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git.objects import GitFailed
+from takeback.effects.files.outside.layout import SPOOLS
 from takeback.effects.files.paths import parent_of, relative
 from takeback.effects.files.replaced_files import ReplacedFiles, receipts_in
 from takeback.effects.rebuild.final_state import TreeState, states_of
@@ -32,7 +33,7 @@ from takeback.store.snapshots.trees import FILE, FOLDER, UNPROTECTED, Entry, Sna
 from takeback.store.system.paths import is_within
 
 OUTSIDE = "takeback-outside"
-"""The folder of an export that holds tracked paths outside the workspace, each under its absolute path."""
+"""The folder of an export that holds the files from outside the workspace, each under its absolute path."""
 _RECORDS = "the run's records"
 _BEHIND = "it was not stored after a revert, and is as it was before that"
 _DUMP_BEHIND = (
@@ -129,6 +130,9 @@ class _AtPoint(_Export):
         self._write_dumps(point, trees)
         own = trees.pop(self.workspace)
         outside = self.own_folder(OUTSIDE, self.folder.path, own)
+        if originals := self._originals_outside(point, trees):
+            self.write(TreeState(written={**originals, "": Entry(FOLDER, 0o700)}), "", outside)
+            self.result.notes.append(f"What the run changed later outside the workspace is in {outside}, as it was.")
         for root, tree in sorted(trees.items()):
             if tree.entry_of(root):
                 self.folder.make_private(parent_of(outside + root))
@@ -140,6 +144,20 @@ class _AtPoint(_Export):
             self.write(own, self.workspace, self.folder.path)
         self._add_notes(point, own)
         return self.finish()
+
+    def _originals_outside(self, point: Point, tracked: dict[str, TreeState]) -> dict[str, Entry]:
+        """Return the files outside the workspace that later actions changed, as the first of those found them."""
+        originals: dict[str, Entry | None] = {}
+        has_any = (self.timeline.run.folder / SPOOLS).exists()
+        for moment in self.timeline.moments[point.moment + 1 :] if has_any else ():
+            if moment.side and moment.side[1] == "after":
+                try:
+                    changeset = Changeset.load(self.blobs, moment.side[0])
+                    for path in filter(changeset.is_outside, changeset.changes):
+                        originals.setdefault(path, changeset.changes[path].before)
+                except Damaged as error:
+                    self.note_damage(error)
+        return {path: it for path, it in originals.items() if it and not any(is_within(path, root) for root in tracked)}
 
     def _states(self, point: Point) -> dict[str, TreeState]:
         moments = self.timeline.moments

@@ -11,9 +11,9 @@ import takeback
 _COMMAND = "takeback"
 _EXTRA = "cli"
 _SITE_FOLDERS = ("site-packages", "dist-packages")
-_LIBRARIES = re.compile(r"lib(?:python[\d.]+t?|ssl|crypto|sqlite3|ffi|z|zstd|bz2|lzma|uuid|expat|mpdec)\.so")
-_REQUIREMENT = re.compile(r"([\w.-]+)\s*(?:\[([^\]]*)\])?")
-_ONLY_WITH_EXTRA = re.compile(r"""extra\s*==\s*["']([\w.-]+)""")
+_LIBRARIES = r"lib(?:python[\d.]+t?|ssl|crypto|sqlite3|ffi|z|zstd|bz2|lzma|uuid|expat|mpdec)\.so"
+_REQUIREMENT = r"([\w.-]+)\s*(?:\[([^\]]*)\])?"
+_ONLY_WITH_EXTRA = r"""extra\s*==\s*["']([\w.-]+)"""
 
 
 class Installation:
@@ -51,7 +51,7 @@ class Installation:
             return path in self._packages or f"{path}/".startswith(self._folders_in_sites)
         folder, _, name = path.rpartition("/")
         is_others = any(f"/{site}/" in path for site in _SITE_FOLDERS)  # They lie in the standard library's folder.
-        is_library = folder == self._libraries and bool(_LIBRARIES.match(name))
+        is_library = folder == self._libraries and bool(re.match(_LIBRARIES, name))
         return is_library or (path.startswith(self._folders) and not is_others)
 
     def lies_under(self, folder: str) -> bool:
@@ -123,7 +123,7 @@ def _files_of_requirements() -> Iterator[str]:
             rows = csv.reader((package.read_text("RECORD") or "").splitlines())
             yield from (f"{site}/{row[0]}" for row in rows if row and not row[0].startswith(".."))
         for requirement in package.requires or ():
-            found = _REQUIREMENT.match(requirement)
-            if found and extra in (_ONLY_WITH_EXTRA.findall(requirement) or [""]):
+            found = re.match(_REQUIREMENT, requirement)
+            if found and extra in (re.findall(_ONLY_WITH_EXTRA, requirement) or [""]):
                 extras = {"", *map(str.strip, (found[2] or "").split(","))}
                 wanted += sorted({(found[1].lower().replace("_", "-"), each) for each in extras} - {*wanted})

@@ -15,10 +15,10 @@ from takeback.supervision.tracer import own_code
 from takeback.supervision.tracer.observer import ChangingCall, Observer, TracedProcess, TracedProgram, WatchedLaunch
 
 _MOVES = ("rename", "exchange")
-_AGENTS_FOLDER = re.compile(r"store/runs/\w+/agents/\w")
+_AGENTS_FOLDER = r"store/runs/\w+/agents/\w"
 """An adapter gives its agent a home there."""
-_LASTING = re.compile(r"store/(?:packs|runs|ids|workspaces|projects|conversations|format\.json)(?:/|$)|services(?:/|$)")
-_PASSING = re.compile(r"(?:/\.[^/]*\.tmp|-journal|/reverting|/unstarted\.json)$|store/runs/\w+/(?:sqlite|messages)/")
+_LASTING = r"store/(?:packs|runs|ids|workspaces|projects|conversations|format\.json)(?:/|$)|services(?:/|$)"
+_PASSING = r"(?:/\.[^/]*\.tmp|-journal|/reverting|/unstarted\.json)$|store/runs/\w+/(?:sqlite|messages)/"
 _TOLD = "told of the guard"
 
 
@@ -62,10 +62,10 @@ class StoreGuard(Observer):
         """Name what a change of an existing path would harm."""
         if f"{path}/".startswith((self._home, self._downloads)):
             name = path.removeprefix(self._home)
-            if _AGENTS_FOLDER.match(name):
+            if re.match(_AGENTS_FOLDER, name):
                 return None
             # Takeback's code in somebody's program appends and replaces. The rest of that program may do anything.
-            is_journaling = not (is_destroyed and _LASTING.match(name) and not _PASSING.search(name))
+            is_journaling = not (is_destroyed and re.match(_LASTING, name) and not re.search(_PASSING, name))
             if is_journaling and own_code.role_of(call.process) == own_code.LIBRARY:
                 return None
             return "takeback's store"

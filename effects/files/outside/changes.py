@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
 from takeback.effects.files.outside import moves, tokens
 from takeback.effects.files.outside.layout import SPOOLS
+from takeback.effects.files.outside.places import Places
 from takeback.effects.files.outside.repositories import repositories_around
 from takeback.effects.files.outside.servers import LiveServers
 from takeback.effects.files.outside.spool import Original, Spools
@@ -37,10 +39,9 @@ def outside_changes(
     if not os.path.isdir(run.folder / SPOOLS):
         return None
     found = OutsideChanges(run, state, blobs, scope, ends_action=log is not None)
-    if log and found.renewed:
-        where = some(sorted(found.renewed))
-        text = f"A login token was renewed in {where}. No revert takes that back: the old one may be void."
-        log.add("noticed", text=clean(text))
+    if log:
+        for text in found.notices():
+            log.add("noticed", text=clean(text))
     return found
 
 
@@ -53,13 +54,13 @@ class OutsideChanges:
         self._spools = Spools(run.folder, state.outside_seal or 0)
         self._changes: dict[str, Change] = {}
         self._servers: dict[str, Change] = {}
-        self.renewed: list[str] = []
+        self._renewed: list[str] = []
         self._sealed_at_ns = time.time_ns()
         seal = self._spools.seal() if ends_action else None
         self._spools.read(only_sealed=ends_action)
         if self._spools.is_empty:
             return
-        self._spools.store(blobs)
+        self._spools.store(blobs, ends_action)
         self._disk = Disk(blobs, scope)
         databases = {each["name"] for each in state.databases or () if each["snapshot"]}
         originals = {path: it for path, it in self._spools.originals.items() if database_of(path) not in databases}
@@ -69,6 +70,15 @@ class OutsideChanges:
             blobs.commit()
             self._spools.finish(carried)
             state.outside_seal = seal
+
+    def notices(self) -> Iterator[str]:
+        """Say what stays changed, and is no reason to call a revert incomplete."""
+        if renewed := some(sorted(self._renewed)):
+            yield f"A login token was renewed in {renewed}. No revert takes that back: the old one may be void."
+        if gone := {path for path, (before, after) in self._changes.items() if kind_of(before) == FOLDER and not after}:
+            places = Places(self._run.spec.environment or os.environ, self._scope.workspace, self._scope.home)
+            if folders := some(sorted(gone & places.agents_folders)):
+                yield f"A revert returns the settings and logins in {folders}, and not the agent's own state."
 
     def added_to(self, changeset: Changeset, others_before_ns: int) -> Changeset:
         """Add the changes of single paths. A file that arrived, and is older than that moment, may be an only copy."""
@@ -105,8 +115,8 @@ class OutsideChanges:
                 if kind_of(before) == FOLDER and after and after.kind == UNPROTECTED:
                     before = after._replace(size=0, inode=0)  # Nothing knows all that the folder held.
                 self._changes[path] = Change(before, after)
-        self.renewed = [path for path, it in self._changes.items() if tokens.is_renewed(self._blobs, path, it)]
-        for path in (*self.renewed, *self._servers):
+        self._renewed = [path for path, it in self._changes.items() if tokens.is_renewed(self._blobs, path, it)]
+        for path in (*self._renewed, *self._servers):
             self._changes.pop(path, None)
         self._drop_folders_of_the_left_out()
 

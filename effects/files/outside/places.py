@@ -39,18 +39,18 @@ _DEFAULTS = {
     "GOPATH": "go",
     "GRADLE_USER_HOME": ".gradle",
 }
-_OF_THE_PERSON = re.compile(
+_OF_THE_PERSON = (
     r"(?:(?:CLAUDE|AGENTS|GEMINI)\.md|settings\.json|opencode\.jsonc?)/$"
     r"|(?:agents?|commands?|hooks|prompts|rules|skills)/(?!\.system/)"
 )
 """What a person writes in an agent's folder."""
 LOGINS = (".credentials.json", "auth.json", "oauth_creds.json")
 """An agent's, in its folder."""
-_CACHE_FOLDER = re.compile(
+_CACHE_FOLDER = (
     r"/(?:__pycache__|\.(?:mypy|pytest|ruff)_cache|\.parcel-cache|\.turbo|\.next/cache|node_modules/\.(?:cache|vite))/"
 )
 """Those that a snapshot leaves out of a workspace."""
-_TEMPORARY_CACHE = re.compile(
+_TEMPORARY_CACHE = (
     r"(?:claude-\d+|codex-[^/]*|opencode|pytest-of-[^/]*|(?:node|v8)-compile-cache[^/]*|jest(?:_\w+)?|tsx-\d+"
     r"|hsperfdata_[^/]*|torchinductor_[^/]*|tmux-\d+|\.X11-unix)/"
 )
@@ -72,19 +72,24 @@ class Places:
         # A home folder may lie in a temporary one, and the other way round. The nearest decides.
         self._nearest_first = sorted({*temporary, f"{self._home}/"} - {"//"}, reverse=True)
         self._temporary = temporary
+        self._cache_folder, self._temporary_cache = re.compile(_CACHE_FOLDER), re.compile(_TEMPORARY_CACHE)
+
+    @property
+    def agents_folders(self) -> set[str]:
+        return {prefix[:-1] for prefix in self._agents}
 
     def is_left_out(self, path: str, exists: bool = True, is_deleted: bool = False) -> bool:
         """Whether a change of a path is no concern of the run's, whoever made the path."""
         path += "/"
-        if path.startswith(self._store) or _CACHE_FOLDER.search(path):
+        if path.startswith(self._store) or self._cache_folder.search(path):
             return True
         if path.startswith(self._agents):
             name = next(path.removeprefix(folder) for folder in self._agents if path.startswith(folder))
             # Codex writes to its own settings, so only their loss counts.
             is_needed = name[:-1] in LOGINS or (is_deleted and name == "config.toml/")
-            return bool(name) and not (_OF_THE_PERSON.match(name) or (exists and is_needed))
+            return bool(name) and not (re.match(_OF_THE_PERSON, name) or (exists and is_needed))
         temporary = self.temporary_folder_of(path[:-1])
-        if temporary and (cache := _TEMPORARY_CACHE.match(path, len(temporary) + 1)):
+        if temporary and (cache := self._temporary_cache.match(path, len(temporary) + 1)):
             return not self._workspace.startswith(path[: cache.end()])
         if not path.startswith(self._left_out):
             return False

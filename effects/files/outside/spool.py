@@ -23,14 +23,13 @@ from takeback.store.system.atomic_files import sync_file, write_all, write_file
 
 _OPEN, _SEALED, _CONTENTS = ".open", ".sealed", ".contents"
 _CARRIED = "carried"
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 2 << 20
 _SYNC_EVERY = 1.0
-_ROOM_FOR_THE_REST = 4 << 20
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class NoRoom(Exception):
-    """The store's disk could not hold more contents twice, as it must while they move into the store."""
+    """More contents would take the last of the store's disk."""
 
 
 class Original(NamedTuple):
@@ -57,7 +56,8 @@ class SpoolWriter:
         except OSError:
             os.close(self._contents)
             raise
-        self.size = self._synced = self._room = 0
+        self.size = self._synced = self._checked = 0
+        self._to_leave_free = min(disk_reserve.free_space(store) // 2, disk_reserve.NEARLY_FULL)
         self._synced_at = -_SYNC_EVERY
 
     @property
@@ -68,10 +68,11 @@ class SpoolWriter:
         """Append a blob, and return its digest."""
         digest, frame = digest_of(data), compress(data)
         size = self.size + RECORD_HEADER.size + len(frame)
-        if size > self._room:
-            self._room = (disk_reserve.free_space(self._store) + self.size - _ROOM_FOR_THE_REST) // 2
-            if size > self._room:
+        if size > self._checked:
+            room = disk_reserve.free_space(self._store) - self._to_leave_free
+            if size - self.size > room:
                 raise NoRoom
+            self._checked = self.size + min(room, _BATCH_BYTES)
         try:
             write_all(self._contents, RECORD_HEADER.pack(digest, len(frame)) + frame)
         except OSError as error:
@@ -82,7 +83,7 @@ class SpoolWriter:
     def cut(self, size: int) -> None:
         """Drop the contents from an offset on."""
         os.ftruncate(self._contents, size)
-        self.size = size
+        self.size = self._checked = size
 
     def add(self, pid: int, path: str, entry: Entry | None, stamp: int = 0) -> None:
         """Name an original, whose contents have been put."""
@@ -152,13 +153,20 @@ class Spools:
             if stored is None or (original.at_ns < stored.at_ns and _inode(original) == _inode(stored)):
                 self.originals[path] = original
 
-    def store(self, blobs: Blobs) -> None:
-        """Put the contents into the store."""
+    def store(self, blobs: Blobs, are_sealed: bool) -> None:
+        """Put the contents into the store. A disk with no room for both gets them from the end, which is then cut."""
+        is_tight = disk_reserve.free_space(blobs.home.path) < sum(self._sizes.values()) + disk_reserve.NEARLY_FULL
         for spool, end in self._sizes.items():
             # Without the file, an attempt that was cut off has stored them.
-            with suppress(FileNotFoundError), (self._folder / f"{spool}{_CONTENTS}").open("rb") as file:
-                for frames in _batches(file, end):
-                    blobs.put_compressed(frames)
+            with suppress(FileNotFoundError), (self._folder / f"{spool}{_CONTENTS}").open("r+b") as file:
+                if not (is_tight and are_sealed):
+                    for _, frames in _batches(file, 0, end):
+                        blobs.put_compressed(frames)
+                    continue
+                for start in [start for start, _ in _batches(file, 0, end)][::-1]:
+                    blobs.put_compressed(next(_batches(file, start, end))[1])
+                    blobs.commit()
+                    file.truncate(end := start)
 
     def finish(self, carried: dict[str, Original]) -> None:
         """Drop the contents, which the store has by now, and hand some stored originals on to the next action.
@@ -196,20 +204,20 @@ class Spools:
                     yield path, Original(at_ns, entry_from_json(entry), stamp)
 
 
-def _batches(file: BinaryIO, end: int) -> Iterator[dict[bytes, bytes]]:
-    """Yield compressed blobs by their digests. After a power cut the file may be short, or end in zeros."""
+def _batches(file: BinaryIO, start: int, end: int) -> Iterator[tuple[int, dict[bytes, bytes]]]:
+    """Yield compressed blobs by their digests, with where they start. After a power cut the file may be short."""
     frames: dict[bytes, bytes] = {}
-    offset = batch_start = 0
+    offset = file.seek(start)
     while offset < end and len(header := file.read(RECORD_HEADER.size)) == RECORD_HEADER.size:
         digest, length = RECORD_HEADER.unpack(header)
         offset += RECORD_HEADER.size + length
         if not length or offset > end or len(frame := file.read(length)) < length:
             break
         frames[digest] = frame
-        if offset - batch_start >= _BATCH_BYTES:
-            yield frames
-            frames, batch_start = {}, offset
-    yield frames
+        if offset - start >= _BATCH_BYTES:
+            yield start, frames
+            start, frames = offset, {}
+    yield start, frames
 
 
 def _parsed(name: str) -> tuple[str, int]:

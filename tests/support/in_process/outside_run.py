@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,7 @@ class OutsideRun:
     def start(self, **settings):
         next_tick()
         spec = RunSpec("run", "run", str(self.workspace), WorkspaceSettings(watch="processes", **settings), ["true"])
+        spec = replace(spec, environment=self.env)
         self.run = StoredRun.create(Home(self.store), spec)
         self.run.register()
         with self.run.log.transaction() as log:

@@ -173,3 +173,4 @@ def test_a_renewed_token_is_named_and_stays_and_a_lost_one_comes_back(outside):
     assert outside.rollback() == []
     assert [(outside.home / name).read_text().strip() for name in names] == [login(2), login(2), login(1), login(1)]
     assert [text for text in outside.notices if "token was renewed" in text and names[0] in text and names[1] in text]
+    assert [text for text in outside.notices if ".codex, and not the agent's own state" in text]

@@ -59,6 +59,7 @@ def _pip(outside):
         wheel.writestr("tool-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tool\nVersion: 1\n")
         wheel.writestr("tool-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr("tool-1.dist-info/RECORD", "")
+    outside.env["PATH"] = os.defpath  # It asks any rustc for its version, and rustup then writes its settings.
     return f"{sys.executable} -m pip install -q --no-index --disable-pip-version-check --prefix ~/global *.whl"
 
 

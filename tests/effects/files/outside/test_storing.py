@@ -6,11 +6,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from support.checks.trees import tree, write
 from takeback.contract.policy.settings import StoreSettings
+from takeback.control.cli.main import cli
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.files.outside import spool
 from takeback.effects.files.outside.originals import OriginalsWriter
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store import disk_reserve
@@ -64,20 +65,36 @@ def test_a_descriptor_from_before_a_checkpoint_writes_in_the_next_action(outside
     assert [(outside.home / name).read_text() for name in ("log", "twice")] == ["0\n", "0\n"]
 
 
-def test_a_file_that_the_disk_has_no_room_for_is_named_and_smaller_ones_are_still_stored(outside, monkeypatch):
-    write(outside.home, {"large": os.urandom(3 << 20), "small": "small\n"})
-    writer = OriginalsWriter(outside.start().run)
-    monkeypatch.setattr(disk_reserve, "free_space", lambda path: 6 << 20)
-    for path in (outside.home / "large", outside.home / "small"):
+def test_on_a_nearly_full_disk_what_does_not_fit_is_stuck_and_the_rest_comes_back(outside, monkeypatch):
+    write(outside.home, {"first": os.urandom(5 << 20), "second": os.urandom(5 << 20), "small": "small\n"})
+    before = tree(outside.home)
+    command = outside.begin("read go; rm ~/first ~/second ~/small", stdin=subprocess.PIPE)
+
+    def free_space(path):
+        return (16 << 20) - sum(each.stat().st_size for each in outside.store.rglob("*") if each.name != "reserve")
+
+    monkeypatch.setattr(disk_reserve, "free_space", free_space)
+    writer = OriginalsWriter(outside.run)  # Ahead of the tracer, whose disk is not full.
+    for path in sorted(outside.home.iterdir()):
         writer.before_change(1, str(path), path.lstat(), is_deleted=True)
     writer.close()
-    spools = spool.Spools(outside.run.folder, 0)
-    spools.read(only_sealed=False)
-    large, small = (each.entry for each in spools.originals.values())
-    assert large.ref == b"the disk had no room for a copy of it"
-    with Blobs(outside.run.home) as blobs:
-        spools.store(blobs)
-        assert blobs.get(small.ref) == b"small\n"
+    print(file=command.process.stdin, flush=True)
+    command.wait()
+    action = outside.end()
+    monkeypatch.setattr(disk_reserve, "free_space", lambda path: 1 << 40)
+    assert "second: not protected, because the disk had no room" in outside.move(action).problem
+    assert tree(outside.home) == {name: entry for name, entry in before.items() if name != "second"}
+
+
+def test_an_export_has_the_originals(outside, tmp_path):
+    write(outside.home, {"Documents/a": "first\n"})
+    outside.act("echo second > ~/Documents/a; echo new > ~/new")
+    outside.act("rm -r ~/Documents")
+    arguments = ["export", "--run", "run", "--at", "start", str(tmp_path / "copy")]
+    done = CliRunner().invoke(cli, arguments, env={"TAKEBACK_HOME": str(outside.store)})
+    assert done.exit_code == 0, done.output
+    copy = tmp_path / "copy/takeback-outside" / outside.home.relative_to("/")
+    assert tree(copy).keys() == {"", "Documents", "Documents/a"} and (copy / "Documents/a").read_text() == "first\n"
 
 
 def test_an_upload_has_no_outside_contents_and_another_machine_names_the_paths(outside, tmp_path):

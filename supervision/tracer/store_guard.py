@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from takeback.store.system.installation import Installation, links_on_the_way
-from takeback.store.system.store_users import USES_STORE
+from takeback.store.system.store_users import USES_STORE, real_folders_of
 from takeback.supervision.tracer import own_code
 from takeback.supervision.tracer.observer import ChangingCall, Observer, TracedProcess, TracedProgram, WatchedLaunch
 
@@ -25,7 +25,10 @@ _TOLD = "told of the guard"
 class StoreGuard(Observer):
     def __init__(self, watched: WatchedLaunch) -> None:
         super().__init__(watched)
-        self._home = f"{watched.home}/"
+        self._names = real_folders_of(watched.home)
+        # The programs that takeback has fetched, such as Temporal's server, are guarded in the same way.
+        self._names[f"{os.path.realpath(_users_folder('XDG_CACHE_HOME', '~/.cache'))}/"] = "downloads/"
+        self._folders = tuple(self._names)
 
     def after_exec(self, process: TracedProcess, program: TracedProgram) -> None:
         own_code.note_program(process, program)
@@ -52,7 +55,7 @@ class StoreGuard(Observer):
 
     def _harmed_by_move(self, call: ChangingCall, source: str) -> str | None:
         for path in (source, call.path)[: 1 + (call.kind == "exchange")]:
-            if any(folder.startswith(f"{path}/") for folder in (self._home, self._downloads, *self._links)):
+            if any(folder.startswith(f"{path}/") for folder in (*self._folders, *self._links)):
                 return "takeback's store"
             if self._installation.lies_under(path):
                 return "takeback's installation"
@@ -60,8 +63,9 @@ class StoreGuard(Observer):
 
     def _harmed(self, call: ChangingCall, path: str, is_destroyed: bool) -> str | None:
         """Name what a change of an existing path would harm."""
-        if f"{path}/".startswith((self._home, self._downloads)):
-            name = path.removeprefix(self._home)
+        if f"{path}/".startswith(self._folders):
+            folder = next(each for each in self._folders if f"{path}/".startswith(each))
+            name = self._names[folder] + path[len(folder) :]
             if re.match(_AGENTS_FOLDER, name):
                 return None
             # Takeback's code in somebody's program appends and replaces. The rest of that program may do anything.
@@ -76,11 +80,6 @@ class StoreGuard(Observer):
     @cached_property
     def _installation(self) -> Installation:
         return Installation(self.watched.workspace)
-
-    @cached_property
-    def _downloads(self) -> str:
-        """The folder of the programs that takeback has fetched, such as Temporal's server."""
-        return f"{os.path.realpath(_users_folder('XDG_CACHE_HOME', '~/.cache'))}/"
 
     @cached_property
     def _links(self) -> set[str]:

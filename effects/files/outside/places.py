@@ -7,6 +7,8 @@ import os
 import re
 from collections.abc import Mapping
 
+from takeback.store.system.store_users import real_folders_of
+
 _SYSTEM = ("/dev", "/proc", "/sys", "/run/user", "/run/lock", "/var/cache")
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 
@@ -63,7 +65,7 @@ class Places:
     def __init__(self, environment: Mapping[str, str], workspace: str, store: str) -> None:
         self._environment = environment
         self._workspace = f"{workspace}/"
-        self._store = f"{store}/"
+        self._store = tuple(real_folders_of(store))
         self._home = os.path.realpath(environment.get("HOME") or os.path.expanduser("~"))
         self._agents = self._prefixes(_AGENTS_FOLDERS)
         self._left_out = self._prefixes((*_SYSTEM, *_CACHES, *_AGENTS_FILES))

@@ -65,6 +65,8 @@ class Action(Model):
     effect: EffectRef | None = None
     empty: bool = False
     """It is known to have changed nothing."""
+    kept: str | None = Field(default=None, exclude_if=absent)
+    """A reference to the list of what other processes changed meanwhile, which is no part of it."""
     problem: str | None = None
     acknowledged: bool = False
     """It is stuck, but a person has handed it back as handled."""

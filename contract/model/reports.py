@@ -52,6 +52,7 @@ class Ended(Attributed):
     effect: EffectRef | None = None
     empty: bool = False
     hosts: list[Label] | None = Field(default=None, exclude_if=absent)
+    kept: str | None = Field(default=None, exclude_if=absent)
     at: str | None = None
 
 

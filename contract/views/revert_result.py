@@ -14,6 +14,13 @@ class WrittenPath(Model):
     change: Literal["restored", "merged", "deleted"]
 
 
+class KeptPath(Model):
+    """A change that another process made during an action. No revert takes it."""
+
+    path: str
+    change: Literal["added", "modified", "deleted"]
+
+
 class Written(Model):
     """What changed on the disk."""
 
@@ -78,6 +85,7 @@ class RevertResult(Written):
     actions: list[RevertedAction] = Field(default_factory=list)
     """In the order in which they were taken."""
     stays: list[StuckAction] = Field(default_factory=list)
+    kept: list[KeptPath] = Field(default_factory=list)
     found_undo: Json | None = None
     """The fields of the undo that takes what stays only for lack of force."""
     migrations_left: list[Json] = Field(default_factory=list)
@@ -115,6 +123,7 @@ def of_several(results: list[RevertResult]) -> RevertResult:
     joined["paths"] = list({each.path: each for result in results for each in result.paths}.values())
     joined["hosts"] = list(dict.fromkeys(host for result in results for host in result.hosts))
     joined["all_hosts_known"] = all(result.all_hosts_known for result in results)
+    joined["kept"] = list({each.path: each for result in results for each in result.kept}.values())
     joined["complete"] = all(result.complete for result in results)
     joined["unlisted"] = next((result.unlisted for result in results if result.unlisted), None)
     return results[-1].model_copy(update=joined)

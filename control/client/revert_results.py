@@ -13,7 +13,7 @@ from takeback.contract.model.base import Event
 from takeback.contract.model.journal import OLDER_ITEM, Action, Checkpoint, Journal
 from takeback.contract.rules.revert import found_databases, hosts, remaining_migrations, selection
 from takeback.contract.text import printable, some
-from takeback.contract.views.revert_result import RevertedAction, RevertResult, StuckAction, Written
+from takeback.contract.views.revert_result import KeptPath, RevertedAction, RevertResult, StuckAction, Written
 from takeback.control.preview.base import PreviewRun
 from takeback.control.preview.factory import preview_run_of
 from takeback.control.preview.store_run import StorePreviewRun
@@ -90,12 +90,10 @@ class _Revert:
             unlisted = unlisted or "The files of some actions were not recorded, so they are not listed."
         net = combined(self._records.values())
         meant = [] if self._command == "redo" else [*map(self._action, [*moved, *(stuck.id for stuck in stays)])]
+        for_viewer = self.preview_run.for_viewer
+        written = net.written(self._workspace, every_folder=True, for_viewer=for_viewer) if net else Written()
         return RevertResult(
-            **dict(
-                net.written(self._workspace, every_folder=True, for_viewer=self.preview_run.for_viewer)
-                if net
-                else Written()
-            ),
+            **dict(written),
             run_id=state.setup.run_id,
             event_id=self.confirmation.correlation_id or "",
             command=self._command,
@@ -105,6 +103,7 @@ class _Revert:
             checkpoint=self._target.public() if self._target and not failed_count and self._is_back() else None,
             actions=actions,
             stays=stays,
+            kept=self._kept(meant, written),
             found_undo=found_databases.undo_for(self._journal, (self._action(stuck.id) for stuck in stays)),
             migrations_left=[]
             if self._command == "redo"
@@ -265,6 +264,11 @@ class _Revert:
                 StuckAction(id=action.id, label=action.label, kind=action.kind, problem=problem, irreversible=True)
             )
         return stays
+
+    def _kept(self, meant: list[Action], written: Written) -> list[KeptPath]:
+        replaced = {each.path for each in written.paths} if self._request.get("forced") else ()
+        actions = sorted(meant, key=lambda action: action.position)
+        return [KeptPath(**each) for each in self.preview_run.kept_during(actions, replaced)]
 
     def _made_meanwhile(self) -> list[Action]:
         """Return the actions that a conversation made during the rollback.

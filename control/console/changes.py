@@ -115,7 +115,7 @@ def preview(
     _cut_paths(kept)
     return {
         "canForce": False,
-        **wording.reworded({**found, "actions": kept}, state["journal"]["actions"]),
+        **wording.reworded({**found, "actions": kept, **_cut_kept(found)}, state["journal"]["actions"]),
         "moreActions": len(actions) - len(kept) + found.get("more", 0),
         "version": version,
     }
@@ -127,7 +127,12 @@ def result(state: Json, home: Home, confirmation: Json, hides_secrets: bool) -> 
     found |= {name: found[name][:MOST_ACTIONS] for name in ("actions", "stays")}
     _cut_paths(found["actions"])
     _cut_paths([found])
+    found |= _cut_kept(found)
     return wording.reworded(found, state["journal"]["actions"])
+
+
+def _cut_kept(found: Json) -> Json:
+    return {"kept": found["kept"][:MOST_FILES], "keptCount": len(found["kept"])}
 
 
 def _cut_paths(holders: list[Json]) -> None:

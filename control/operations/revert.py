@@ -101,7 +101,8 @@ class RevertOperation:
             show_preview(screen, preview, self.dry_run, self.session.flag_for(preview["runId"]))
         if self.dry_run:
             actions = [action for preview in previews for action in preview["actions"]]
-            return self._end_dry_run({**previews[-1], "actions": actions, "runs": previews})
+            kept = list({each["path"]: each for preview in previews for each in preview["kept"]}.values())
+            return self._end_dry_run({**previews[-1], "actions": actions, "kept": kept, "runs": previews})
         if not self.yes:
             await self._confirm(operator, runs[0])
         results: list[RevertResult] = []

@@ -27,6 +27,7 @@ def show_preview(screen: Screen, preview: Json, in_full: bool, flag: str = "") -
         screen.line(("The command is stopped first. What it changes until then is taken back too.", "yellow"))
     for action in preview["actions"]:
         _show_planned(screen, action, None if in_full else MOST_LINES)
+    _show_kept(screen, preview["kept"], None if in_full else MOST_LINES, "--dry-run")
     _show_hosts(screen, preview["hosts"])
     if more := preview.get("more", 0):
         screen.line((f"  and up to {count(more, 'more action')}, which this preview does not cover.", "bold yellow"))
@@ -39,13 +40,22 @@ def show_preview(screen: Screen, preview: Json, in_full: bool, flag: str = "") -
         screen.line(how, " ", (f"takeback {found_undo_command(undo, flag)}", "bold"))
     if command != "redo" and preview.get("conversation"):
         screen.line(("Your own edits stay, except those that you made while one of its commands ran.", "dim"))
-    elif command != "redo" and not (preview["attached"] or preview["inWorkflow"]):
+    elif command != "redo" and not (preview["attached"] or preview["inWorkflow"] or preview.get("watch")):
         screen.line(("Edits that you made while an action ran cannot be told from its own, and go too.", "dim"))
 
 
 def _show_hosts(screen: Screen, hosts: list[str]) -> None:
     if hosts:
         screen.line((f"Connected to {some(hosts, MOST_LINES)}. Any other change there is not taken back.", "dim"))
+
+
+def _show_kept(screen: Screen, kept: list[Json], most: int | None, option: str) -> None:
+    if kept:
+        screen.line("Kept, because another process changed it meanwhile:")
+    for each in kept[:most]:
+        screen.line("    ", (f"{each['change']:<9}", "cyan"), each["path"])
+    if most and kept[most:]:
+        screen.line((f"    and {len(kept) - most:,} more ({option} lists all)", "dim"))
 
 
 def _show_migrations_left(screen: Screen, actions: list[Json]) -> None:
@@ -92,6 +102,7 @@ def show_result(screen: Screen, result: RevertResult, status: Json, flag: str = 
     if len(result.actions) > MOST_LINES or result.moved_count > len(result.moved_ids):
         screen.line(f"In all, {count(result.moved_count, 'action')} {verb.lower()}.")
     _show_written(screen, result)
+    _show_kept(screen, [each.wire() for each in result.kept], MOST_LINES, "--json")
     for note in filter(None, [*result.notes, result.unlisted, *([] if is_redo else status["notices"])]):
         screen.line((f"Note: {note}", "dim"))
     for stuck in result.stays[:MOST_LINES]:

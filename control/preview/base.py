@@ -1,6 +1,6 @@
 """`PreviewRun`, a local copy of a run, for reading its whole journal and for trying a request out."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
@@ -63,6 +63,10 @@ class PreviewRun:
         """Try requests out as if those that were tried on another run had been carried out."""
         return None
 
+    def kept_during(self, actions: Iterable[Action], replaced: Collection[str] = ()) -> list[Json]:
+        """List what other processes changed during some actions, apart from paths that force has `replaced`."""
+        return []
+
     def events_from(self, id: str) -> list[Event]:
         """Return that event and all later ones. If it is no longer available, return all that are."""
         events: list[Event] = []
@@ -116,6 +120,7 @@ class PreviewRun:
         left = [action for action in journal.actions if action.id in tried]
         taken = {action.id for action in journal.actions if work and action.reverted_by == work.revert}
         meant = [action for action in standing if action.status == "reverted" or action.id in tried]
+        replaced = {each["path"] for action in actions for each in action["paths"]} if fields.get("force") else ()
         return {
             "dryRun": True,
             "runId": self.state.setup.run_id,
@@ -124,8 +129,10 @@ class PreviewRun:
             "attached": self.state.setup.attached,
             **({"conversation": True} if self.state.setup.kind == "conversation" else {}),
             "inWorkflow": self.state.setup.in_workflow,
+            **({"watch": self.state.watch} if self.state.watch else {}),
             "stopsAgent": stops_agent,
             "actions": actions,
+            "kept": self.kept_during(meant, replaced),
             "foundUndo": found_databases.undo_for(journal, left),
             "migrationsLeft": [] if command == "redo" or more else remaining_migrations.migrations_left(journal, taken),
             "hosts": hosts.hosts_of(meant),

@@ -1,6 +1,6 @@
 """The `PreviewRun` of a command, an agent or an attached run, whose effects are in the store."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -26,6 +26,7 @@ from takeback.contract.model.state import ParsedRequest
 from takeback.contract.text import printable
 from takeback.control.preview.base import PreviewRun, described_as
 from takeback.effects.agent_calls import authors
+from takeback.effects.authorship import kept_changes
 from takeback.effects.base.context import PreviewState
 from takeback.effects.base.recorder import RunRecorder
 from takeback.effects.files import describe
@@ -83,14 +84,24 @@ class StorePreviewRun(PreviewRun):
             self.workspace.check_in_place(log_state)
         division = self.workspace.division_so_far(self.blobs)
         self._add_file_changes(log_state, division.files if division else None)
+        authorship = division.authorship if division else None
+        if authorship and (running := self.state.journal.find(log_state.action)):
+            running.kept = authorship.save_kept(self.workspace.path)
         if self._unrecorded:
             return
         if division:
             self._add_database_changes(log_state, [DatabaseChange(*each) for each in division.untracked])
         if log_state.databases:
-            counted = division is not None and self.workspace.counts_databases(log_state)
+            counted = bool(division and log_state.snapshot) and self.workspace.counts_databases(log_state)
             doubtful = counted and conversation.are_database_changes_ambiguous(self.workspace, log_state)
-            self._add_database_changes(log_state, self.workspace.databases.changes_so_far(log_state, counted, doubtful))
+            known = [each["name"] for each in log_state.databases]
+            own, others = authorship.of_databases(known) if authorship else (set(), set())
+            changes = self.workspace.databases.changes_so_far(log_state, counted, doubtful, others - own, others & own)
+            self._add_database_changes(log_state, changes)
+
+    def kept_during(self, actions: Iterable[Action], replaced: Collection[str] = ()) -> list[Json]:
+        kept = kept_changes.combined(self.blobs, (action.kept for action in actions if action.kept))
+        return [{"path": path, "change": change} for path, change in kept.items() if path not in replaced]
 
     def continue_from(self, other: PreviewRun | None) -> None:
         if isinstance(other, StorePreviewRun):
@@ -188,6 +199,7 @@ class StorePreviewRun(PreviewRun):
                         changes = Changeset.load(self.blobs, action.effect.ref).changes
                         disk.assume({path: change.after for path, change in changes.items()})
                     ended = Ended(id=action.id, outcome="unknown", effect=action.effect, empty=not action.effect)
+                    ended.kept = action.kept
                     if action.kind == names.FILES_KIND:
                         ended.hosts = outward_journal.hosts_so_far(self._stored)
                     self.run.report(ended, now())

@@ -14,7 +14,8 @@ from takeback.effects.files.paths import relative
 from takeback.effects.rebuild import writer
 from takeback.effects.rebuild.final_state import TreeState, final_state_of
 from takeback.effects.tracking import conversation
-from takeback.effects.tracking.workspace import Workspace, identity_of
+from takeback.effects.tracking.workspace import Workspace
+from takeback.effects.tracking.workspace_identity import identity_of
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.runs import cleanup_lock
 from takeback.store.runs.log import now

@@ -35,6 +35,13 @@ class Changeset:
     """When the action began, if git may have written files outside the roots."""
     outside: OutsidePart | None = None
     """Given if the run's processes were seen to work outside the roots. Their changes there are among the others."""
+    mixed: frozenset[str] = frozenset()
+    """The ambiguous changes that both the run and another process are known to have made.
+
+    If the run wrote over the other's version, and that is stored, the context has it.
+    """
+    unknown: dict[str, str] = field(default_factory=dict)
+    """The ambiguous changes of unknown origin, each with why. Not even force takes one, unless its path is named."""
 
     @classmethod
     def between(cls, blobs: Blobs, before_ref: str, after: Snapshot) -> "Changeset":
@@ -52,6 +59,7 @@ class Changeset:
         doubtful = frozenset(stored["doubtful"])
         began_ns = stored.get("beganNs", 0)
         changeset = cls(blobs, changes, stored["before"], stored["after"], context, doubtful, *origins, began_ns)
+        changeset = replace(changeset, mixed=frozenset(stored.get("mixed", ())), unknown=stored.get("unknown", {}))
         if "outside" not in stored:
             return changeset
         outside, more_changes, more_context = load_outside(blobs, stored["outside"])
@@ -63,7 +71,9 @@ class Changeset:
     @cached_property
     def _ref(self) -> str:
         changes, context = self.changes, self.context
-        apart = {}
+        mixed = sorted(self.mixed & changes.keys())
+        unknown = {path: why for path, why in self.unknown.items() if path in changes}
+        apart: dict[str, object] = {name: it for name, it in (("mixed", mixed), ("unknown", unknown)) if it}
         if self.outside:
             outer_changes = {path: change for path, change in changes.items() if self.is_outside(path)}
             outer_context = {path: entry for path, entry in context.items() if self.is_outside(path)}

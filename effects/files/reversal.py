@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from takeback.effects.files.ambiguous_changes import left_alone
+from takeback.effects.files.ambiguous_changes import left_alone, return_overwritten
 from takeback.effects.files.builds.bytecode import outdate_bytecode
 from takeback.effects.files.builds.rebuilt import ChangedBuilds, narrow_access
 from takeback.effects.files.builds.restored_file_times import backdate, long_ago, plan_freshness
@@ -62,17 +62,18 @@ class Reversal:
 def make_plan(changeset: Changeset, disk: Disk, force: bool) -> FilePlan:
     sides = (entry for change in changeset.changes.values() for entry in change)
     disk.blobs.expect([entry.ref for entry in sides if entry and entry.kind == FILE])
-    ambiguous = {} if force else left_alone(changeset)
+    ambiguous = left_alone(changeset, force)
     builds = ChangedBuilds(changeset, disk, ambiguous=ambiguous)
     rebuilt = {} if force else builds.staying()
     spared = ambiguous.keys() | rebuilt.keys() | moved_back_earlier(changeset, disk)
     due = changeset.only(changeset.changes.keys() - spared) if spared else changeset
-    problems = {path: why for path, why in ambiguous.items() if path not in rebuilt}
+    problems = {path: why for path, why in ambiguous.items() if path not in rebuilt or path in changeset.unknown}
     plan = FilePlan(due, disk, force, problems=problems, rebuilt=builds.places_of(rebuilt), staying=set(rebuilt))
     paths = plan.changeset.changes.keys() - plan_unstored(plan) - plan_repositories(plan)
     paths -= plan_unseen_folders(plan, paths)
     for path in sorted(paths - plan_databases(plan, paths)):
         plan.restore(path)
+    return_overwritten(plan, changeset)
     narrow_access(plan, changeset)
     spare_respelled(plan)
     keep_only_copies(plan)

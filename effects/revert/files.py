@@ -11,7 +11,7 @@ from takeback.contract.model.reports import EffectPart, Precheck, PrecheckQuery,
 from takeback.contract.text import clean, count, some
 from takeback.effects.base.disk_full import retry_while_disk_full
 from takeback.effects.base.sqlite_files import database_of
-from takeback.effects.files import describe, selectors
+from takeback.effects.files import ambiguous_changes, describe, selectors
 from takeback.effects.files.builds.rebuilt import ChangedBuilds, name_rebuilt
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.disk import Disk
@@ -111,6 +111,9 @@ def apply(
     meant = selected | selectors.matching(effect, paths)
     if not meant:
         return RevertReport(kept=EffectPart()) if paths or effect.changes else RevertReport(taken=EffectPart()), None
+    if source.unknown and (named := [path for path in paths if not is_within(workspace.path, path)]):
+        claimed = selectors.with_their_folders(source, selectors.matching(source, named))
+        source = ambiguous_changes.as_own(source, claimed)
     reversal = reverse(source.only(selected))
     name_rebuilt(reversal.plan, paths)
 

@@ -13,6 +13,7 @@ from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.trees import FILE, UNPROTECTED, Change, Entry, kind_of
 
 if TYPE_CHECKING:
+    from takeback.effects.authorship.division import Authorship
     from takeback.effects.base.effect import Effect
     from takeback.effects.tracking.workspace import Workspace
 
@@ -26,6 +27,7 @@ class Division:
     """What other clients have changed in each tracked SQLite file."""
     mixed: list[str] = field(default_factory=list)
     """Files in which that cannot be told apart from the tracked transactions."""
+    authorship: "Authorship | None" = None
 
     def journal(self, run: StoredRun, log: LogTransaction) -> None:
         """Journal the SQL. Call it after the file action, so that a rollback takes these back first."""
@@ -36,7 +38,8 @@ class Division:
 
         recorder = RunRecorder(run)
         for path, effect in self.untracked:
-            recorder.add_done(log, effect, label_of(path, "a client that was not tracked"))
+            is_mixed = path in self.files.mixed or path in self.files.unknown
+            recorder.add_done(log, effect, label_of(path, "a client that was not tracked"), doubtful=is_mixed)
         for path in self.mixed:
             text = f"The changes to {path} are more than its tracked transactions. A rollback may need --force."
             log.add("noticed", text=recorder.clean(text))

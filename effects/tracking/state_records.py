@@ -51,18 +51,21 @@ def new_record(batch: int, **fields: object) -> dict[str, Any]:
     return {"left": {"batch": batch, "at": time.time_ns(), **fields}}
 
 
-def note_first(run: StoredRun, snapshot: str, fresh_until_ns: int = 0) -> None:
-    record = {**new_record(0, snapshot=snapshot), "freshUntil": fresh_until_ns}
+def note_first(run: StoredRun, snapshot: str, fresh_until_ns: int = 0, began_ns: int = 0) -> None:
+    record = {**new_record(0, snapshot=snapshot), "freshUntil": fresh_until_ns, "began": began_ns}
     write_json(run.folder / "first.json", record, durable=False)
 
 
-def first_if_fresh(run: StoredRun, blobs: Blobs, roots: Sequence[str]) -> Snapshot | None:
-    """Return the run's first snapshot, if it is of these roots, and so recent that another would be no better."""
+def first_if_fresh(run: StoredRun, blobs: Blobs, roots: Sequence[str]) -> tuple[Snapshot, int] | None:
+    """Return the run's first snapshot, if it is of these roots, and so recent that another would be no better.
+
+    It comes with the time at which it was begun.
+    """
     record = read_hint(run.folder / "first.json")
     if not (record and record["left"]["at"] <= time.time_ns() < record.get("freshUntil", 0)):
         return None
     snapshot = Snapshot.load(blobs, record["left"]["snapshot"])
-    return snapshot if snapshot.roots.keys() == set(roots) else None
+    return (snapshot, record.get("began", 0)) if snapshot.roots.keys() == set(roots) else None
 
 
 def note_checkpoint(workspace: "Workspace", state: LogState) -> None:

@@ -1,9 +1,11 @@
 """Finds changes that a file watcher was not told of: writes through a hard link from outside, or a memory map."""
 
 import os
+from pathlib import Path
 
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.paths import ancestors_of, parent_of
+from takeback.store.runs.trace_record import TraceRecord
 
 LABEL = "Changes that the file watcher missed"
 _CLOCK_TICK_NS = 10**7
@@ -26,3 +28,12 @@ def made_before(changeset: Changeset, moment_ns: int) -> Changeset:
     return changeset.only(
         path for path in changeset.changes if is_older(path) and all(map(is_older, folders_above(path)))
     )
+
+
+def written_by_run(changeset: Changeset, run_folder: Path) -> Changeset:
+    """Keep the changes in files that the tracer has seen the run change in place, under any name."""
+    if not changeset.changes:
+        return changeset
+    changes = TraceRecord(run_folder).changes()
+    inodes = {each.before.inode for each in changes if each.before and each.kind in ("write", "metadata")}
+    return changeset.only(path for path, (before, _) in changeset.changes.items() if before and before.inode in inodes)

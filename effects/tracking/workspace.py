@@ -3,13 +3,13 @@
 The log's state holds a snapshot exactly while changes count as the run's. For a command that is while it runs, and for
 an agent during its calls. For an attached run it is always, except during a takeover, and apart from paths that another
 run is writing (`lent`). A conversation's run is attached too, but counts only what `agent_calls` says is its agent's.
+
+Where a launch's processes are watched, the changes to files are divided by the tracer's record. Then what those
+processes change in files counts at all times, and the snapshot says only when databases do.
 """
 
-import fcntl
 import os
 import shlex
-import stat
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,26 +23,27 @@ from takeback.contract.errors import TakebackError, explain
 from takeback.contract.policy.settings import POLICY_FILE
 from takeback.contract.text import LABEL_LIMIT, clean, printable, some
 from takeback.effects.agent_calls import authors
-from takeback.effects.agent_calls.open_calls import HookState
-from takeback.effects.files import describe, ignored_copies, ignored_moves
+from takeback.effects.authorship.spans import RecordedSpans, ScanTime, TraceCursor
+from takeback.effects.files import describe, ignored_copies
 from takeback.effects.files.ambiguous_changes import is_all_ambiguous, mark_late_changes
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import layout, ownership
-from takeback.effects.files.git.nested_worktrees import CallFacts
-from takeback.effects.files.outside.changes import outside_changes
 from takeback.effects.files.paths import relative
 from takeback.effects.tracking import (
     conversation,
     database_files,
     outward_journal,
+    own_changes,
     state_records,
     warnings,
     watcher_gaps,
 )
-from takeback.effects.tracking.neighbour_runs import has_another_run
+from takeback.effects.tracking.own_changes import OwnChanges
 from takeback.effects.tracking.revert_writes import RevertWrites
+from takeback.effects.tracking.workspace_identity import identity_of
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
+from takeback.store.runs.file_versions import discard_copies
 from takeback.store.runs.log import LogState, LogTransaction, now
 from takeback.store.runs.stored_run import StoredRun
 from takeback.store.snapshots.capture import CaptureResult, Progress, capture, no_progress
@@ -53,10 +54,12 @@ from takeback.store.system.inodes import file_clock_ns
 from takeback.store.system.paths import is_within
 
 if TYPE_CHECKING:
+    from takeback.effects.authorship.division import Authorship
     from takeback.effects.sql.databases.tracker import DatabaseTracker
     from takeback.store.snapshots.watcher import Watcher
 
-_INODE_GENERATION = 0x80087601
+_COPIES_LAST_NS = 10**9
+"""A copy is made a little before the note that names it."""
 
 
 class Workspace:
@@ -69,6 +72,8 @@ class Workspace:
         self.scope = self._scope_for(run.log.state() if run.spec.git_parts else LogState())
         self.watcher: Watcher | None = None
         self._looked_at_ns = self._left_at_ns = 0
+        self._scan: ScanTime | None = None
+        """When the latest snapshot was taken, if the run's processes are watched."""
 
     @cached_property
     def databases(self) -> "DatabaseTracker":
@@ -104,10 +109,11 @@ class Workspace:
         """Take the first snapshot, refuse what is too large, and name what cannot be protected."""
         for root in self.roots(log.state):
             self.refuse_too_wide(root)
+        began_ns = file_clock_ns()
         with Blobs(self.run.home) as blobs:
             found = capture(blobs, self.scope, self.roots(log.state), True, self.progress, meanwhile=meanwhile)
             self._add_repositories(blobs, log.state, found)
-            state_records.note_first(self.run, found.snapshot.save(), found.fresh_until_ns)
+            state_records.note_first(self.run, found.snapshot.save(), found.fresh_until_ns, began_ns)
         log.state.workspace_identity = identity_of(self.path)
         self._name_unprotected(log, found)
 
@@ -142,7 +148,14 @@ class Workspace:
     def _just_taken(self, log_state: LogState, blobs: Blobs) -> Snapshot | None:
         """Return the first snapshot, if a command that is about to start for the first time can begin from that."""
         is_first_start = self.run.spec.command and log_state.actions == 0 and not log_state.databases
-        return state_records.first_if_fresh(self.run, blobs, self.covered(log_state)) if is_first_start else None
+        if not (is_first_start and (first := state_records.first_if_fresh(self.run, blobs, self.covered(log_state)))):
+            return None
+        snapshot, began_ns = first
+        if log_state.watch == "processes":
+            scan = ScanTime(0, began_ns).end(self.run.folder)
+            cursor = TraceCursor.first(self.run.folder, log_state.launch, snapshot.save(), scan)
+            log_state.trace_cursor = cursor.stored()
+        return snapshot
 
     def begin_action(self, log: LogTransaction, label: str, tool: str | None = None) -> None:
         if log.state.snapshot is None:
@@ -164,32 +177,42 @@ class Workspace:
         log_state = log.state
         outward_journal.catch_up(self.run, log)
         if log_state.snapshot is None:
+            if self._watched_since(log_state):
+                with Blobs(self.run.home) as blobs:
+                    self._look_after_gap(log, blobs)
             return
         if self.run.attached:
             self.check_in_place(log_state)
         with Blobs(self.run.home) as blobs:
             found = self._capture(blobs, log_state)
-            changeset = self._own_changes(blobs, log_state, log_state.snapshot, found, log, beside)
-            if last_seen_ns and time.time_ns() > last_seen_ns:
+            own = self._take_changes(log, blobs, log_state.snapshot, found, beside)
+            changeset = own.changeset
+            knows_authors = own.authorship and not own.authorship.record.was_tracer_killed
+            if last_seen_ns and time.time_ns() > last_seen_ns and not knows_authors:
                 changeset = mark_late_changes(changeset, last_seen_ns)
             call = log_state.action
             cause = log_state.label if log_state.action else None
-            self._journal(log, changeset, found, outcome)
+            self._journal(log, changeset, found, outcome, own.authorship)
             since = file_clock_ns() if keep_counting else None
             if since:
                 ignored_copies.note(self.run.folder, since, found.snapshot, self.scope)
         outward_journal.add_hosts(log, call)
-        self.record_database_changes(log, cause, call)
+        self.record_database_changes(log, cause, call, own.authorship)
         log_state.snapshot = changeset.after_ref if keep_counting else None
         log_state.counted_since = since
         database_files.start_counting(log)
 
-    def record_database_changes(self, log: LogTransaction, cause: str | None, call: str | None) -> None:
+    def record_database_changes(
+        self, log: LogTransaction, cause: str | None, call: str | None, authorship: "Authorship | None" = None
+    ) -> None:
         log_state = log.state
         if log_state.databases and not self.counts_databases(log_state):
             self.databases.start_counting(log)
         elif log_state.databases and conversation.are_database_changes_ambiguous(self, log_state):
             self.databases.record_changes(log, log_state.label, doubtful=True)
+        elif log_state.databases and authorship:
+            own, others = authorship.of_databases([each["name"] for each in log_state.databases])
+            self.databases.record_changes(log, cause, call, not_own=others - own, shared=others & own)
         elif log_state.databases:
             self.databases.record_changes(log, cause, call)
 
@@ -220,17 +243,47 @@ class Workspace:
     def _look_after_gap(self, log: LogTransaction, blobs: Blobs) -> Snapshot:
         """Take a snapshot after a time in which changes did not count.
 
-        What has changed since the run left the files is the person's, unless it is older than that.
+        What has changed since the run left the files is the person's, unless it is older than that, or the tracer has
+        seen the run make it.
         """
         baseline = log.state.baseline
         found = self._capture(blobs, log.state)
         is_watched = self.watcher and self.watcher.is_watching
-        if self._left_at_ns and baseline and is_watched:
+        if self._scan:
+            self._record_gap(log, blobs, found, self._scan)
+        elif self._left_at_ns and baseline and is_watched:
             self.journal_missed(log, Changeset.between(blobs, baseline, found.snapshot), found, self._left_at_ns)
         return found.snapshot
 
+    def _watched_since(self, log_state: LogState) -> str | None:
+        """Return the snapshot after which the launch's processes may have made changes that no action has."""
+        cursor = TraceCursor.of(log_state)
+        return cursor.snapshot if cursor and log_state.phase == "running" else None
+
+    def _record_gap(self, log: LogTransaction, blobs: Blobs, found: CaptureResult, scan: ScanTime) -> None:
+        """Record what the watched processes have changed between an agent's calls, and move the cursor on."""
+        log_state = log.state
+        earlier = None if log_state.snapshot else self._watched_since(log_state)
+        if earlier is None:
+            snapshot = found.snapshot.save()
+            if cursor := TraceCursor.of(log_state):
+                cursor = RecordedSpans(self.run.folder, cursor, scan).next_cursor(snapshot)
+            cursor = cursor or TraceCursor.first(self.run.folder, log_state.launch, snapshot, scan)
+            log_state.trace_cursor = cursor.stored()
+            return
+        own = self._take_changes(log, blobs, earlier, found)
+        if own.changeset.changes and own.authorship:
+            names = {each["name"] for each in log_state.databases or ()}
+            written, shared = own.authorship.of_databases(names)
+            self._journal(log, own.changeset, found, "ok", own.authorship)
+            if written:
+                self.databases.record_changes(log, log_state.label, not_own=names - written, shared=shared)
+            database_files.start_counting(log)
+
     def journal_missed(self, log: LogTransaction, changeset: Changeset, found: CaptureResult, moment_ns: int) -> None:
-        known = self._call_facts(log.state, moment_ns)
+        if self._scan:
+            changeset = watcher_gaps.written_by_run(changeset, self.run.folder)
+        known = own_changes.call_facts(self, log.state, moment_ns)
         early = ownership.own_changes(watcher_gaps.made_before(changeset, moment_ns), self.path, known)[0]
         if early.changes:
             log.state.label = watcher_gaps.LABEL
@@ -245,7 +298,14 @@ class Workspace:
             return describe.summary(changeset, self.path, describe.NAMED_TO_AN_AGENT)
         return ""
 
-    def _journal(self, log: LogTransaction, changeset: Changeset, found: CaptureResult, outcome: str) -> None:
+    def _journal(
+        self,
+        log: LogTransaction,
+        changeset: Changeset,
+        found: CaptureResult,
+        outcome: str,
+        authorship: "Authorship | None" = None,
+    ) -> None:
         log_state = log.state
         division = (
             database_files.divide(self, log_state, changeset)
@@ -254,11 +314,12 @@ class Workspace:
         )
         changeset = division.files
         effect = self.effect_of(changeset) if changeset.changes else None
+        kept = authorship.save_kept(self.path) if authorship and (effect or log_state.action) else None
         changeset.blobs.commit()
         if effect and log_state.action is None:
             log.begin_action(log_state.label or describe.EDITS_LABEL, names.FILES_KIND)
         if log_state.action:
-            log.end_action(outcome, effect)
+            log.end_action(outcome, effect, kept)
             authors.attribute(log, changeset)
         division.journal(self.run, log)
         if f"{self.path}/{POLICY_FILE}" in changeset.changes:
@@ -363,11 +424,12 @@ class Workspace:
 
     def division_so_far(self, blobs: Blobs) -> database_files.Division | None:
         log_state = self.run.log.state()
-        if log_state.snapshot is None:
+        if (snapshot := log_state.snapshot or self._watched_since(log_state)) is None:
             return None
-        return database_files.divide(
-            self, log_state, self._own_changes(blobs, log_state, log_state.snapshot, self._capture(blobs, log_state))
-        )
+        own = own_changes.since(self, blobs, log_state, snapshot, self._capture(blobs, log_state), self._scan)
+        if not (log_state.snapshot or own.changeset.changes):
+            return None
+        return replace(database_files.divide(self, log_state, own.changeset), authorship=own.authorship)
 
     def record_as_sql(self, log: LogTransaction, path: str) -> None:
         """Record changes within a database file as SQL from now on. Those so far are recorded first."""
@@ -376,7 +438,8 @@ class Workspace:
             return
         if log_state.snapshot:
             with Blobs(self.run.home) as blobs:
-                changeset = self._own_changes(blobs, log_state, log_state.snapshot, self._capture(blobs, log_state))
+                found = self._capture(blobs, log_state)
+                changeset = own_changes.since(self, blobs, log_state, log_state.snapshot, found, self._scan).changeset
                 has_unrecorded = database_files.is_unaccounted(self, log_state, changeset, path)
             if has_unrecorded:
                 splits_a_command = log_state.action is not None
@@ -433,58 +496,22 @@ class Workspace:
                     ).save()
                     blobs.commit()
 
-    def _own_changes(
-        self,
-        blobs: Blobs,
-        log_state: LogState,
-        snapshot: str,
-        found: CaptureResult,
-        log: LogTransaction | None = None,
-        beside: RevertWrites | None = None,
-    ) -> Changeset:
-        changeset = Changeset.between(blobs, snapshot, found.snapshot)
-        run_began = (self.run.folder / "spec.json").stat().st_mtime_ns
-        since = log_state.counted_since or run_began
-        ignored = ignored_copies.noted(self.run.folder, since) if changeset.changes else {}
-        changeset = ignored_moves.completed(changeset, found, self.scope, since, run_began, ignored)
-        outside = outside_changes(self.run, log_state, blobs, self.scope, log)
-        if outside:
-            changeset = outside.added_to(changeset, since if self.scope.settings.ignore else min(since, run_began))
-            changeset = outside.with_servers(changeset)
-        if beside:
-            changeset = beside.removed_from(changeset)
-        elif log_state.lent:
-            changeset = changeset.only(p for p in changeset.changes if not any(is_within(p, r) for r in log_state.lent))
-        if self.is_conversation(log_state):
-            state = HookState.of(log_state).beside_revert() if beside else HookState.of(log_state)
-            changeset = state.own_changes(changeset, self.run, in_doubt=bool(beside) or log_state.gate == "held")
-        lost = [part for part in self.scope.git_parts if part.endswith("/objects") and not os.path.lexists(part)]
-        changeset = ownership.with_lost(
-            changeset, [part for part in lost if part not in (log_state.lost_objects or ())]
-        )
-        if log:
-            log_state.lost_objects = lost or None
-        known = self._call_facts(log_state, since)
-        changeset, remarks = ownership.own_changes(changeset, self.path, known)
-        if log:
-            log_state.worktrees = known.made or None
-        for text in remarks:
-            if log:
-                log.add("noticed", text=clean(text))
-        return changeset
-
-    def _call_facts(self, log_state: LogState, since_ns: int) -> CallFacts:
-        calls = HookState.of(log_state).calls
-        spec = self.run.spec
-        command = " ".join(spec.command) or (log_state.label if spec.job else None) or ""
-        return CallFacts(
-            since_ns,
-            made=list(log_state.worktrees or ()),
-            named=[path for call in calls for path in call.paths or ()],
-            ran_in=[call.cwd for call in calls if call.cwd and call.paths is None],
-            commands=[command, *(call.label for call in calls if call.paths is None)],
-            has_another_run=lambda folder: has_another_run(self.run, folder, since_ns),
-        )
+    def _take_changes(
+        self, log: LogTransaction, blobs: Blobs, snapshot: str, found: CaptureResult, beside: RevertWrites | None = None
+    ) -> OwnChanges:
+        """Return the run's changes up to the latest snapshot, and note in the log's state that they are dealt with."""
+        log_state = log.state
+        own = own_changes.since(self, blobs, log_state, snapshot, found, self._scan, log, beside)
+        log_state.lost_objects = own.lost_objects or None
+        log_state.worktrees = own.worktrees or None
+        for text in own.notices:
+            log.add("noticed", text=clean(text))
+        if own.authorship:
+            record = own.authorship.record
+            log_state.trace_cursor = record.next_cursor(own.changeset.after_ref).stored()
+            # The later ones are needed again if this transaction fails.
+            discard_copies(self.run.folder, record.cursor.scan.began_ns - _COPIES_LAST_NS)
+        return own
 
     def _capture(self, blobs: Blobs, log_state: LogState) -> CaptureResult:
         self._looked_at_ns = time.time_ns()  # What is written while it looks is not something that it has missed.
@@ -494,10 +521,16 @@ class Workspace:
         is_after = (
             log_state.snapshot is not None
         )  # Nothing starts without a whole snapshot, but what is done is recorded.
+        is_traced = log_state.watch == "processes" and not self.run.attached
+        scan = ScanTime.begin(self.run.folder) if is_traced else None
+        roots = self.covered(log_state)
         if self.watcher:
             self.watcher.use(self.scope)
-            return self.watcher.capture(blobs, self.covered(log_state), self.progress, is_after)
-        return capture(blobs, self.scope, self.covered(log_state), progress=self.progress, only_what_fits=is_after)
+            found = self.watcher.capture(blobs, roots, self.progress, is_after)
+        else:
+            found = capture(blobs, self.scope, roots, progress=self.progress, only_what_fits=is_after)
+        self._scan = scan and scan.end(self.run.folder)
+        return found
 
     def _name_unprotected(self, log: LogTransaction, found: CaptureResult) -> None:
         for text in warnings.about_unprotected(found.unprotected, self.path):
@@ -512,25 +545,6 @@ class Workspace:
             raise TakebackError("workspace_too_large", printable(reason))
         if is_within(root, self.scope.home):
             raise TakebackError("workspace_in_store", printable(f"{root} lies inside takeback's own home."))
-
-
-def identity_of(folder: str) -> str | None:
-    """Return what tells a folder from another at the same path. Inode numbers alone get reused at once."""
-    try:
-        status = os.lstat(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    if not stat.S_ISDIR(status.st_mode) or os.path.realpath(folder) != folder:
-        return f"not a folder:{status.st_ino}"
-    generation = str(getattr(status, "st_birthtime", ""))
-    if sys.platform == "linux":
-        with suppress(OSError):
-            fd = os.open(folder, os.O_RDONLY)
-            try:
-                generation = fcntl.ioctl(fd, _INODE_GENERATION, bytes(8)).hex()
-            finally:
-                os.close(fd)
-    return f"{status.st_ino}:{generation}"
 
 
 def record_as_sql_in(home: str, key: str, path: str) -> None:

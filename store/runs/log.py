@@ -83,6 +83,8 @@ class LogState:
     """What is watched of the launch. None means only its folder."""
     outward: dict[str, Any] | None = None
     """How far the tracer's notes of hosts and outward commands are journaled, as `outward_journal` keeps it."""
+    trace_cursor: dict[str, Any] | None = None
+    """Up to where the tracer's record has been made into actions, as a `TraceCursor`."""
     stopping: bool = False
     guard: str | None = None
     """The lease renewer of a movable run's launch."""
@@ -168,10 +170,12 @@ class LogTransaction:
         self.end_action(outcome, None)
         self.state.action = still_open
 
-    def end_action(self, outcome: str, effect: dict[str, Any] | None) -> None:
+    def end_action(self, outcome: str, effect: dict[str, Any] | None, kept: str | None = None) -> None:
         self.add("ended", id=self.state.action, outcome=outcome, effect=effect, empty=effect is None, at=now())
         if self.state.watch:
             self.entries[-1]["hosts"] = []
+        if kept:
+            self.entries[-1]["kept"] = kept
         self.state.action = None
 
     def commit(self) -> None:

@@ -18,7 +18,7 @@ from takeback.effects.rebuild.final_state import TreeState
 from takeback.effects.rebuild.writer import TreeBuilder, discard
 from takeback.effects.revert.dispatch import is_selected
 from takeback.effects.sql.databases.entries import FOUND
-from takeback.effects.tracking.workspace import identity_of
+from takeback.effects.tracking.workspace_identity import identity_of
 from takeback.store import machine_id
 from takeback.store.blobs.store import Blobs
 from takeback.store.path_locks import PathLock

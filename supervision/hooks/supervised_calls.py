@@ -3,11 +3,15 @@
 Changes count as the run's while a call is open, while something that a call left in the background is at work,
 and all the time unless the agent's hooks are known to work. The state is in the supervisor's memory, and an agent
 whose call cannot be journaled is stopped.
+
+Where the agent's processes are watched, that decides only about databases and labels. What they change in files is the
+run's at any time, and nothing else is.
 """
 
 import os
 from collections.abc import Callable, Collection
 
+from takeback.effects.authorship.spans import TraceCursor
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.log import LogTransaction
 from takeback.store.system.processes import ProcessTable, run_fingerprint
@@ -17,8 +21,9 @@ from takeback.supervision.hooks.call_actions import CallActions, outcome_of, wor
 
 _HOOKS_MISSED = (
     "The agent's stream and the journal disagree: a tool ran that no hook announced. Its changes are recorded, but "
-    "from then on they may be credited to a neighbouring call, and edits that you made between calls count as its own."
+    "from then on they may be credited to a neighbouring call{}."
 )
+_EDITS_COUNT = ", and edits that you made between calls count as its own"
 
 
 class SupervisedCalls:
@@ -112,9 +117,10 @@ class SupervisedCalls:
     def unhooked(self, log: LogTransaction, call: AgentToolCall, ok: bool) -> None:
         """Journal a call that has run although no hook announced it."""
         if self._hooks_work is not False:
-            log.add("noticed", text=_HOOKS_MISSED)
+            log.add("noticed", text=_HOOKS_MISSED.format("" if log.state.watch else _EDITS_COUNT))
         self._hooks_work = False
-        log.state.snapshot = log.state.snapshot or log.state.baseline
+        cursor = TraceCursor.of(log.state)
+        log.state.snapshot = log.state.snapshot or (cursor.snapshot if cursor else log.state.baseline)
         if call.reads_only:
             self._actions.add_reading_call(log, call, ok)
         elif log.state.action:
@@ -155,7 +161,10 @@ class SupervisedCalls:
         """Record the run's changes since the last call, if it can have made any."""
         if self._background_slept:
             log.state.snapshot = None
-        self._workspace.record_changes(log)
+        if log.state.snapshot is None and log.state.watch:
+            self._workspace.start_counting(log)  # Its one snapshot serves the gap and the call.
+        else:
+            self._workspace.record_changes(log)
 
     def _begin(self, log: LogTransaction, call: AgentToolCall) -> None:
         self._labels = [call.label]

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -13,6 +14,7 @@ from typing import Any, Literal
 from takeback.effects.tracking import outward_journal, overlapping_runs
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs import effect_log, launch_notes
+from takeback.store.runs.file_versions import discard_copies
 from takeback.store.runs.local_lease import LocalLease
 from takeback.store.runs.log import LogState, LogTransaction
 from takeback.store.runs.stored_run import StoredRun
@@ -183,6 +185,7 @@ def record_end(workspace: Workspace, log: LogTransaction, ending: Ending) -> Non
     # The lock goes first, so that whoever learns of the end finds the workspace free.
     run.lock("launch").release()
     log.commit()
+    discard_copies(run.folder, time.time_ns())
 
 
 def note_alive(run: StoredRun) -> None:

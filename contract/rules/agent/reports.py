@@ -157,6 +157,7 @@ def _ended(run: RunState, entry: Ended, at: str) -> None:
     was_irreversible = action.effect and action.effect.irreversible
     action.effect = entry.effect
     action.empty = entry.empty
+    action.kept = entry.kept
     if entry.effect and entry.effect.kinds is None:  # A step's journaled effects are reported as `Affected`.
         is_decided_by_effect = entry.effect.irreversible or was_irreversible
         if is_decided_by_effect:

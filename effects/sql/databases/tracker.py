@@ -1,6 +1,6 @@
 """Records what any client changes in a run's tracked and found databases, by comparing snapshots as with files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import deepcopy
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
@@ -109,9 +109,16 @@ class DatabaseTracker:
         self._add(log, self._refresh(log.state, log.state.databases, log.offset, counted=False), None)
 
     def record_changes(
-        self, log: LogTransaction, label: str | None, call: str | None = None, doubtful: bool = False
+        self,
+        log: LogTransaction,
+        label: str | None,
+        call: str | None = None,
+        doubtful: bool = False,
+        not_own: Collection[str] = (),
+        shared: Collection[str] = (),
     ) -> None:
-        self._add(log, self._refresh(log.state, log.state.databases, log.offset, True, doubtful), label, call)
+        """Record the changes as the run's, apart from those in the SQLite files that are `not_own` or `shared`."""
+        self._add(log, self._refresh_counted(log.state, log.offset, doubtful, not_own, shared), label, call)
 
     def record_found_changes(self, log: LogTransaction) -> None:
         """Record the changes in found databases, if they count as the run's now."""
@@ -124,10 +131,19 @@ class DatabaseTracker:
         """Record what the run may have changed in a database that is back. It is for times when no change counts."""
         self._add(log, self._refresh(log.state, with_open_outages(log.state), log.offset, counted=False), None)
 
-    def changes_so_far(self, state: LogState, counted: bool, doubtful: bool = False) -> list[DatabaseChange]:
+    def changes_so_far(
+        self,
+        state: LogState,
+        counted: bool,
+        doubtful: bool = False,
+        not_own: Collection[str] = (),
+        shared: Collection[str] = (),
+    ) -> list[DatabaseChange]:
         """Return what `record_changes` would record, or else `close_outages`."""
         state = deepcopy(state)
-        return self._refresh(state, state.databases if counted else with_open_outages(state), 0, counted, doubtful)
+        if counted:
+            return self._refresh_counted(state, 0, doubtful, not_own, shared)
+        return self._refresh(state, with_open_outages(state), 0, False, doubtful)
 
     def refuse_if_unread(self, state: LogState) -> None:
         for each in state.databases or ():
@@ -143,6 +159,17 @@ class DatabaseTracker:
     def _add_entry(self, state: LogState, database: DatabaseEntry) -> None:
         state.databases = [*(state.databases or ()), database]
         _note_protection(state, database)
+
+    def _refresh_counted(
+        self, state: LogState, offset: int, doubtful: bool, not_own: Collection[str], shared: Collection[str]
+    ) -> list[DatabaseChange]:
+        return [
+            change
+            for each in state.databases or ()
+            for change in self._refresh(
+                state, [each], offset, each["name"] not in not_own, doubtful or each["name"] in shared
+            )
+        ]
 
     def _refresh(
         self, state: LogState, databases: list[DatabaseEntry] | None, offset: int, counted: bool, doubtful: bool = False

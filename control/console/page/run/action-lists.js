@@ -25,7 +25,24 @@ export function actionList(name, title, actions, linesOf = () => []) {
   );
 }
 
-/** `verb` is one of `restore`, `delete` and `merge`, and `words` say it in the right tense. */
+/** What other processes changed meanwhile, for a preview or a result. */
+export function keptList({ kept = [], keptCount: count }) {
+  const lines = [
+    ...kept.map(({ change, path }) => changeLine("keep", t(`kept.${change}`), h("code", foreign(path)))),
+    ...(count > kept.length ? [t("preview.morePaths", { count: count - kept.length })] : []),
+  ];
+  const items = lines.map((line) => h("li", line));
+  return (
+    kept.length > 0 &&
+    h(
+      "section.preview.preview-kept",
+      h("h4", t("kept.title", { count })),
+      h("ul", h("li", abridged("ul.preview-lines", items, LINES_SHOWN))),
+    )
+  );
+}
+
+/** `verb` is one of `restore`, `delete`, `merge` and `keep`, and `words` say it in the right tense. */
 export const changeLine = (verb, words, what) => [h(`span.will.will-${verb}`, words), " ", what];
 
 /** Each ref that moves, with its commits. What else changes in git's state is there only in the server's words. */

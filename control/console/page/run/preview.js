@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { foreign, rich, t } from "../i18n.js";
 import { icon } from "../icons.js";
-import { actionList, changeLine, gitLines } from "./action-lists.js";
+import { actionList, changeLine, gitLines, keptList } from "./action-lists.js";
 
 export function previewView(preview, run) {
   const { actions, command } = preview;
@@ -40,6 +40,7 @@ export function previewView(preview, run) {
     ),
     list("returns", isRedo ? "preview.comesBack" : "preview.returns", moving, changes, preview.moreActions),
     list("stays", isRedo ? "preview.staysUndone" : "preview.stays", staying, whyItStays),
+    keptList(preview),
     (preview.moreActions > 0 || actions.some((action) => action.morePaths)) &&
       h("p.small.muted", t("preview.truncated")),
     !isRedo &&

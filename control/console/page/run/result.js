@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { foreign, rich, t } from "../i18n.js";
 import { icon } from "../icons.js";
-import { actionList, changeLine, gitLines } from "./action-lists.js";
+import { actionList, changeLine, gitLines, keptList } from "./action-lists.js";
 import { checkpointName, summaryInWords } from "./names.js";
 import { hostsLine, migrationsLeft } from "./preview.js";
 
@@ -23,7 +23,7 @@ export function resultView(result, { card, notRedone }) {
   const onCard = new Set([...(card?.items ?? []), ...(notRedone?.items ?? [])].map(({ id }) => id));
   const alsoStays = stays.filter(({ id }) => !onCard.has(id));
   const remarks = [...notes, unlisted].filter(Boolean);
-  const hasMore = remarks.length + alsoStays.length + result.migrationsLeft.length > 0;
+  const hasMore = remarks.length + alsoStays.length + result.migrationsLeft.length + result.kept.length > 0;
   if (!actions.length && !hasMore && !result.hosts.length) return null;
   const title = t(command === "redo" ? "result.cameBack" : "result.returned", { count: movedCount });
   return h(
@@ -41,6 +41,7 @@ export function resultView(result, { card, notRedone }) {
         ({ problem }) => [foreign(problem)],
       ),
       actionList("returned", title, actions, changes),
+      keptList(result),
       hostsLine(result),
     ),
   );

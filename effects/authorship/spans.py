@@ -1,0 +1,214 @@
+"""Reads the tracer's record between two snapshots, as the spans of time in which the run changed each path."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from takeback.store.runs import file_versions, outward_notes
+from takeback.store.runs.file_versions import FileVersion
+from takeback.store.runs.log import LogState
+from takeback.store.runs.trace_record import (
+    FileStamp,
+    TracedChange,
+    TraceEntry,
+    TraceNote,
+    TraceRecord,
+    TracerEvent,
+    UnseenWriting,
+)
+from takeback.store.system.inodes import file_clock_ns
+from takeback.store.system.process_id import identify, is_alive
+
+_MOST_CARRIED = 100
+"""The open spans that a cursor holds. It is in each line of the log, so with more the record is read again."""
+_UNSEEN = {
+    "io_uring": "{} used io_uring, whose writes cannot be seen",
+    "other_abi": "{} is made for another processor, and its writes cannot be seen",
+    "unreadable": "{} does not let its writes be seen",
+    "file_handle": "{} opened files by handle, which cannot be seen",
+    "tracer_error": "a call of {} could not be read",
+}
+_TRACER_DIED = "the tracer was killed"
+
+
+class ScanTime(NamedTuple):
+    """When a snapshot was taken, as places in the record and by the clock of files."""
+
+    began: int
+    began_ns: int
+    ended: int = 0
+    ended_ns: int = 0
+
+    @classmethod
+    def begin(cls, run_folder: Path) -> "ScanTime":
+        return cls(TraceRecord(run_folder).end(), file_clock_ns())
+
+    def end(self, run_folder: Path) -> "ScanTime":
+        # The precise clock is never behind a file's time.
+        return self._replace(ended=TraceRecord(run_folder).end(), ended_ns=time.time_ns())
+
+
+@dataclass
+class RecordState:
+    """What the record says up to a place, as far as that matters after it."""
+
+    place: int = 0
+    roots: list[str] = field(default_factory=list)
+    open: dict[str, list[int]] = field(default_factory=dict)
+    """The paths whose spans have not ended, each with the inodes of the hard links that were written through it."""
+    tracers: dict[str, bool] = field(default_factory=dict)
+    """Those of the launch, and whether each has ended."""
+    unseen: dict[str, str] = field(default_factory=dict)
+    """The live processes that can write unseen, each with how."""
+
+
+@dataclass
+class TraceCursor:
+    """A snapshot with its place in the record. The log's state holds the latest."""
+
+    launch: int
+    snapshot: str
+    scan: ScanTime
+    record: RecordState
+
+    @classmethod
+    def of(cls, state: LogState) -> "TraceCursor | None":
+        """Return the present launch's cursor, if its processes are watched."""
+        stored = state.trace_cursor
+        if not stored or stored["launch"] != state.launch or state.watch != "processes":
+            return None
+        return cls(state.launch, stored["snapshot"], ScanTime(*stored["scan"]), RecordState(**stored["record"]))
+
+    @classmethod
+    def first(cls, run_folder: Path, launch: int, snapshot: str, scan: ScanTime) -> "TraceCursor":
+        events = TraceRecord(run_folder).tracer_events()
+        tracers = {each.tracer: each.event == "ended" for each in events if each.launch == launch}
+        return cls(launch, snapshot, scan, RecordState(scan.began, tracers=tracers))
+
+    def stored(self) -> dict[str, Any]:
+        return {**asdict(self), "scan": list(self.scan)}
+
+
+@dataclass(slots=True)
+class Span:
+    """A time in which the run changed a path, or could have."""
+
+    order: int
+    at_ns: int
+    found: FileVersion | None
+    """None if the span began before the earlier snapshot was complete, which then has what the run found."""
+    left: FileVersion | None = None
+    """None if it had not ended when the later snapshot was begun, which then has what the run left."""
+    end_order: float = float("inf")
+    is_mixed: bool = False
+    """Another process wrote the path meanwhile."""
+    linked: dict[int, FileStamp | None] | None = None
+    """The files with several names that were changed in place, by inode, each as it was before."""
+
+
+class RecordedSpans:
+    """What the record says of the time between a cursor's snapshot and a later one."""
+
+    def __init__(self, run_folder: Path, cursor: TraceCursor, scan: ScanTime) -> None:
+        self.cursor = cursor
+        self._scan = scan
+        self.by_path: dict[str, list[Span]] = {}
+        self._count = 0
+        self._open: dict[str, Span] = {}
+        self._follow(cursor.record.roots)
+        self._tracers = dict(cursor.record.tracers)
+        self._unseen = dict(cursor.record.unseen)
+        self._doubts: list[str] = []
+        for path, inodes in cursor.record.open.items():
+            self._begin(path, None, 0).linked = dict.fromkeys(inodes)
+        record = TraceRecord(run_folder)
+
+        def take(start: int, end: int) -> None:
+            for entry in record.read(start, end) if start < end else ():
+                self._take(entry)
+
+        take(cursor.record.place, cursor.scan.began)
+        self.by_path = {path: [span] for path, span in self._open.items()}
+        self._doubts = list(self._unseen.values())
+        take(cursor.scan.began, cursor.scan.ended)
+        for spans in self.by_path.values():
+            del spans[:-1]
+            spans[0].found, spans[0].is_mixed = None, False
+        take(cursor.scan.ended, scan.began)
+        self._next = self._state_at(scan.began)
+        undecided = self._count
+        take(scan.began, end := record.end())
+        for spans in self.by_path.values():
+            if spans[-1].end_order > undecided:
+                spans[-1].left = None
+        self.was_tracer_killed = self._is_tracer_lost(record, end)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why a change that the record lacks may be the run's all the same."""
+        return _TRACER_DIED if self.was_tracer_killed else next(iter(self._doubts), None)
+
+    def next_cursor(self, snapshot: str) -> TraceCursor:
+        state = self._next if len(self._next.open) <= _MOST_CARRIED else self.cursor.record
+        return TraceCursor(self.cursor.launch, snapshot, self._scan, state)
+
+    def _is_tracer_lost(self, record: TraceRecord, read_to: int) -> bool:
+        gone = {tracer for tracer, has_ended in self._tracers.items() if not (has_ended or is_alive(tracer))}
+        for entry in record.read(read_to, only=TracerEvent) if gone else ():  # It may have ended just now.
+            gone -= {entry.tracer} if isinstance(entry, TracerEvent) else set()
+        return bool(gone) or not self._tracers  # A power cut may have taken the whole record.
+
+    def _state_at(self, place: int) -> RecordState:
+        spans = {path: list(span.linked or ()) for path, span in self._open.items()}
+        unseen = {process: how for process, how in self._unseen.items() if is_alive(process)}
+        return RecordState(place, self._roots, spans, dict(self._tracers), unseen)
+
+    def _follow(self, roots: list[str]) -> None:
+        self._roots = roots
+        self._prefixes = tuple(f"{root}/" for root in roots)
+
+    def _take(self, entry: TraceEntry) -> None:
+        self._count += 1
+        if isinstance(entry, TracedChange):
+            self._take_change(entry)
+        elif isinstance(entry, TraceNote):
+            self._take_note(*entry)
+        elif isinstance(entry, TracerEvent) and entry.launch == self.cursor.launch:
+            self._tracers[entry.tracer] = entry.event == "ended"
+        elif isinstance(entry, UnseenWriting):
+            how = _UNSEEN[entry.how].format(entry.program.rpartition("/")[2] or "a program")
+            self._doubts.append(how)
+            if entry.how != "tracer_error" and (process := identify(entry.pid)):
+                self._unseen[process] = how
+
+    def _take_change(self, change: TracedChange) -> None:
+        span = self._open.get(change.path)
+        before = change.before
+        is_through_link = before is not None and before.links > 1 and change.kind in ("write", "metadata")
+        if span is None and f"{change.path}/".startswith(self._prefixes):
+            span = self._begin(change.path, FileVersion(before), change.at_ns)
+        if span and before and is_through_link:
+            span.linked = {before.inode: before, **(span.linked or {})}
+
+    def _take_note(self, at_ns: int, topic: str, fields: dict[str, Any]) -> None:
+        if topic == file_versions.FOUND:
+            for path, stored in fields["versions"].items():
+                if path not in self._open:
+                    self._begin(path, FileVersion.read(stored), at_ns)
+        elif topic == file_versions.LEFT:
+            for path, stored in fields["versions"].items():
+                if span := self._open.pop(path, None):
+                    span.left, span.end_order = FileVersion.read(stored), self._count
+        elif topic == file_versions.MIXED:
+            for path in self._open.keys() & fields["paths"]:
+                self._open[path].is_mixed = True
+        elif topic == file_versions.FOLLOWS:
+            self._follow(fields["roots"])
+        elif topic == outward_notes.DAEMON:
+            self._doubts.append(f"it talked to {fields['name']}")
+
+    def _begin(self, path: str, found: FileVersion | None, at_ns: int) -> Span:
+        span = self._open[path] = Span(self._count, at_ns, found)
+        self.by_path.setdefault(path, []).append(span)
+        return span

@@ -1,0 +1,335 @@
+"""Note what the run finds in each file and what it leaves there, so that a person's edits can be told from its own.
+
+The tracer sees a file being opened, and neither the writes nor the close. So a span ends when the run's processes no
+longer hold the file. `store.runs.file_versions` has the notes.
+"""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal
+
+from takeback.store.runs.file_versions import FOLLOWS, FOUND, LEFT, MIXED, FileVersion
+from takeback.store.runs.trace_record import FileStamp
+from takeback.supervision.tracer.observer import (
+    ChangingCall,
+    Observer,
+    TracedProcess,
+    TracedProgram,
+    WatchedLaunch,
+)
+from takeback.supervision.tracer.outside_files import followed_outside
+from takeback.supervision.tracer.spans.file_copies import CpuBudget, FileCopies, ScannedPlaces
+from takeback.supervision.tracer.spans.file_writers import (
+    CLOSED,
+    WRITTEN,
+    FolderEvents,
+    OtherHolders,
+    mapped_files,
+    open_files,
+)
+
+_SOON, _WHILE_HELD = 0.05, 0.5
+_OVERDUE = 3.0
+"""How long a span waits for a sign that may never come, as of a `chmod` to the same mode."""
+_OVERDUE_UNHEARD = 0.25
+"""How long it waits where no close can be heard. A descriptor can escape one look, while it is duplicated."""
+
+
+class _OpenSpan:
+    __slots__ = ("at", "before_call", "closes", "ending", "found", "holders", "is_in_place", "names", "was_held")
+
+    def __init__(self, found: os.stat_result | None) -> None:
+        self.found = self.before_call = found
+        self.at = time.monotonic()
+        """Of the latest call, or of the last time that the run was seen to hold the file."""
+        self.ending: Literal["failed", "closed"] | None = None
+        """What is known to have come of the latest call."""
+        self.closes = self.names = 0
+        """How many events of each kind the run's calls have yet to cause."""
+        self.is_in_place = True
+        """The run has only opened the file that was there."""
+        self.was_held = False
+        self.holders: tuple[int, dict[int, bytes]] | None = None
+        """The file's time and the other holders' counts of writes, at the last look."""
+
+
+class FileSpans(Observer):
+    def __init__(self, watched: WatchedLaunch) -> None:
+        super().__init__(watched)
+        self._places = ScannedPlaces(watched.folder)
+        self._copies = FileCopies(watched.folder, self._places)
+        self._events = FolderEvents()
+        self._holders = OtherHolders(watched.pids)
+        self._budget = CpuBudget(0.25, 0.02)
+        self._spans: dict[str, _OpenSpan] = {}
+        self._found: dict[str, FileVersion] = {}
+        self._prefixes: tuple[str, ...] = ()
+        self._call: ChangingCall | None = None
+
+    def before_change(self, call: ChangingCall) -> None:
+        self._call = call
+        if call.source is not None:
+            self._before_new_name(call, call.source)
+        elif span := self._spans.get(call.path) or self._begin_for(call):
+            if span.closes:  # So that this call's events are told from those of the last.
+                self._take_events()
+            span.before_call, span.at, span.ending = call.before, time.monotonic(), None
+            if call.kind not in ("write", "metadata"):
+                span.names += 1
+                span.closes = 0
+                self._events.watches.pop(call.path, None)
+            span.is_in_place &= call.kind == "write"
+            if call.name == "open" and call.flags & os.O_ACCMODE:
+                span.closes += 1
+                if call.before and not span.holders:
+                    self._look_for_holders(call, span, call.before)
+        if self._found:
+            self._note_found()
+
+    def change_failed(self, call: ChangingCall) -> None:
+        for path in (call.path, call.source):
+            if span := self._spans.get(path or ""):
+                span.ending = "failed"
+                if call.kind not in ("write", "metadata") and (path == call.path or call.kind != "link"):
+                    span.names = max(0, span.names - 1)
+                if call.name == "open" and call.flags & os.O_ACCMODE:
+                    span.closes = max(0, span.closes - 1)
+        if call.name == "rename":
+            self._events.keep_only({it for it in self._events.watches if not f"{it}/".startswith(f"{call.path}/")})
+
+    def after_exec(self, process: TracedProcess, program: TracedProgram) -> None:
+        if self._spans:  # It may be a hook, and then a snapshot follows.
+            self._take_events()
+
+    def after_exit(self, process: TracedProcess, status: int) -> None:
+        if self._spans and self._budget.has_room():
+            self.tick()
+
+    def tick(self) -> float | None:
+        if self._spans:
+            self._take_events()
+            self._end_spans()
+        if not self._spans:
+            return None
+        return _WHILE_HELD if all(span.was_held for span in self._spans.values()) else _SOON
+
+    def close(self) -> None:
+        self._take_events()
+        self._end({path: _lstat(path) for path in self._spans})
+        self._events.close()
+
+    def _is_scanned(self, path: str) -> bool:
+        if f"{path}/".startswith(self._prefixes):
+            return True
+        self._places.refresh()
+        if len(self._places.roots) == len(self._prefixes):
+            return False
+        self._prefixes = tuple(f"{root}/" for root in self._places.roots)
+        self.watched.record.note(FOLLOWS, roots=self._places.roots)
+        return f"{path}/".startswith(self._prefixes)
+
+    def _is_followed(self, path: str) -> bool:
+        if self._is_scanned(path) or self._copies.knows(path):
+            return True
+        return any(f"{path}/".startswith(f"{top}/") for top in (followed_outside(self._call) if self._call else ()))
+
+    def _begin_for(self, call: ChangingCall) -> _OpenSpan | None:
+        if self._is_scanned(call.path):
+            return self._begin(call.path, call.before, is_recorded=True)
+        is_through_link = call.before and call.before.st_nlink > 1 and call.kind in ("write", "metadata")
+        if self._is_followed(call.path) or (is_through_link and call.before and stat.S_ISREG(call.before.st_mode)):
+            return self._begin(call.path, call.before)
+        return None
+
+    def _begin(self, path: str, status: os.stat_result | None, is_recorded: bool = False) -> _OpenSpan:
+        """Begin a span. Unless the call's own line in the record does so, a note has to."""
+        span = self._spans[path] = _OpenSpan(status)
+        folder = path.rpartition("/")[0]
+        if folder not in self._events.watches:
+            self._events.watch(folder)
+        elif status:  # What others have done so far is no part of the span.
+            self._take_events(but=path)
+        version = status and self._copies.found(path, status, self._is_scanned(path))
+        if version or not is_recorded:
+            self._found[path] = version or FileVersion(status and FileStamp.of(status))
+        return span
+
+    def _note_found(self) -> None:
+        found, self._found = self._found, {}
+        self.watched.record.note(FOUND, versions=found)
+
+    def _before_new_name(self, call: ChangingCall, source: str) -> None:
+        self._take_events()
+        status = _lstat(source)
+        old, new = self._touch(source, status), self._touch(call.path, call.before)
+        events = 2 if call.kind == "exchange" else 1
+        if new:
+            new.names += events
+        if old and call.kind != "link":
+            old.names += events
+        _carry(old, new, call.kind)
+        ways = [(source, status, call.path), (call.path, call.before, source)]
+        for top, moving, place in ways[: events * (call.kind != "link")]:
+            if moving and stat.S_ISDIR(moving.st_mode):
+                for path, below in self._contents(top, place):
+                    moved = place + path[len(top) :]
+                    there = _lstat(moved) if call.kind == "exchange" else None
+                    _carry(self._touch(path, below), self._touch(moved, there), "rename")
+
+    def _touch(self, path: str, status: os.stat_result | None) -> _OpenSpan | None:
+        span = self._spans.get(path) or (self._begin(path, status) if self._is_followed(path) else None)
+        if span:
+            span.before_call, span.at, span.ending, span.is_in_place = status, time.monotonic(), None, False
+        return span
+
+    def _contents(self, top: str, place: str) -> Iterator[tuple[str, os.stat_result]]:
+        """Yield all in a folder that is about to move to a place, as far as a snapshot holds it here or there."""
+        folders = [top]
+        while folders:
+            folder = folders.pop()
+            moved = place + folder[len(top) :]
+            if not (self._holds_followed(folder) or self._holds_followed(moved)):
+                continue
+            with suppress(OSError), os.scandir(folder) as items:
+                self._events.watches[folder] = self._events.watches[moved] = -1
+                for item in list(items):
+                    if status := _lstat(item.path):
+                        yield item.path, status
+                        if stat.S_ISDIR(status.st_mode):
+                            folders.append(item.path)
+            if self._is_followed(moved):
+                self._events.watch(moved, now_at=folder)
+
+    def _holds_followed(self, folder: str) -> bool:
+        if self._is_scanned(folder):
+            return not self._places.leaves_out(folder, True)
+        return self._is_followed(folder) or any(root.startswith(f"{folder}/") for root in self._prefixes)
+
+    def _take_events(self, but: str | None = None) -> None:
+        mixed = set()
+        for path, kind in self._events.take():
+            if path == but or (span := self._spans.get(path)) is None:
+                continue
+            if kind == WRITTEN:
+                if span.ending == "closed":
+                    mixed.add(path)
+            elif kind == CLOSED and span.closes:
+                span.closes -= 1
+                span.ending = None if span.closes else "closed"
+                span.was_held = False
+            elif kind != CLOSED and span.names:
+                span.names -= 1
+            else:
+                mixed.add(path)
+        self._note_mixed(mixed)
+
+    def _note_mixed(self, paths: set[str]) -> None:
+        if paths:
+            if self._found:
+                self._note_found()
+            self.watched.record.note(MIXED, paths=sorted(paths))
+
+    def _look_for_holders(self, call: ChangingCall, span: _OpenSpan, status: os.stat_result) -> None:
+        """Look only where the file is opened as logs and databases are, since that takes a search of all processes."""
+        is_shareable = call.flags & (os.O_RDWR | os.O_APPEND) and not call.flags & os.O_TRUNC
+        if is_shareable and not self._places.is_of_git(call.path):
+            span.holders = status.st_mtime_ns, self._holders.writes_by(status)
+
+    def _end_spans(self) -> None:
+        statuses = {path: _lstat(path) for path in self._spans}
+        files = {path: status for path, status in statuses.items() if status and stat.S_ISREG(status.st_mode)}
+        held = self._held(files)
+        if held is not None:
+            self._note_mixed({path for path, it in files.items() if self._has_other_writer(path, it, path in held)})
+        staying = files if held is None else held
+        ending = [path for path, status in statuses.items() if path not in staying and self._is_done(path, status)]
+        # The run may have written and closed a file between the first look and the search for its descriptor.
+        self._end({path: _lstat(path) if path in files else statuses[path] for path in ending})
+
+    def _held(self, files: dict[str, os.stat_result]) -> set[str] | None:
+        """Return the files that the run can still write, or None if there is no time to look."""
+        if not files:
+            return set()
+        if not self._budget.has_room():
+            return None
+        with self._budget:
+            links = {inode: link for _, inode, link in open_files(self.watched.pids)}
+            inodes = set(links)
+            if any(self._spans[path].closes and status.st_ino not in inodes for path, status in files.items()):
+                inodes |= mapped_files(self.watched.pids)
+        for inode in links.keys() - {status.st_ino for status in files.values()}:
+            self._follow_renamed(inode, links[inode])
+        return {path for path, status in files.items() if status.st_ino in inodes}
+
+    def _follow_renamed(self, inode: int, link: str) -> None:
+        """Begin a span for a file that the run holds under a name that it has not used."""
+        with suppress(OSError):
+            path = os.readlink(link)
+            if path not in self._spans and self._is_scanned(path) and (status := os.lstat(path)).st_ino == inode:
+                self._begin(path, status).closes = 1
+                self._note_found()
+
+    def _has_other_writer(self, path: str, status: os.stat_result, is_held: bool) -> bool:
+        span = self._spans[path]
+        if is_held or span.was_held:
+            span.at = time.monotonic()
+        span.was_held = is_held
+        if is_held and span.ending == "closed" and status.st_nlink == 1:  # So that close was another's.
+            span.closes, span.ending = 1, None
+            return True
+        if span.found and span.is_in_place and _access(span.found) != _access(status):
+            span.is_in_place = False
+            return True
+        if span.holders is None:
+            return False
+        mtime_ns, earlier = span.holders
+        if mtime_ns == status.st_mtime_ns and not earlier:
+            return False
+        writes = self._holders.writes_by(status, 0 if is_held else span.at)
+        mtime_now_ns = (_lstat(path) or status).st_mtime_ns
+        span.holders = mtime_now_ns, writes
+        return mtime_now_ns != mtime_ns and any(earlier.get(pid) != count for pid, count in writes.items())
+
+    def _is_done(self, path: str, status: os.stat_result | None) -> bool:
+        """Whether the run's calls on a path that it is not seen to hold have all had their effect."""
+        span = self._spans[path]
+        if span.ending and not span.closes:
+            return True
+        waited = time.monotonic() - span.at
+        before = span.before_call
+        has_shown = (before and FileStamp.of(before)) != (status and FileStamp.of(status))
+        if has_shown and span.closes and status:
+            is_unheard = self._events.watches.get(path.rpartition("/")[0], -1) < 0
+            return waited > (_OVERDUE_UNHEARD if is_unheard else _OVERDUE)
+        return has_shown or waited > _OVERDUE
+
+    def _end(self, statuses: dict[str, os.stat_result | None]) -> None:
+        if statuses:
+            self._take_events()  # Of what was done before those looks.
+            left = {path: self._copies.left(path, it, self._spans.pop(path).found) for path, it in statuses.items()}
+            self.watched.record.note(LEFT, versions=left)
+            self._events.keep_only({path.rpartition("/")[0] for path in self._spans})
+
+
+def _carry(old: _OpenSpan | None, new: _OpenSpan | None, kind: str) -> None:
+    """Expect the close of a file that is renamed while it is open under its new name."""
+    closes = old.closes if old else 0
+    if old and kind == "exchange":
+        old.closes = new.closes if new else 0
+    if new and kind != "link":
+        new.closes = closes
+
+
+def _access(status: os.stat_result) -> tuple[int, int, int]:
+    # A write clears the setuid and setgid bits.
+    return status.st_mode & 0o777, status.st_uid, status.st_gid
+
+
+def _lstat(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None

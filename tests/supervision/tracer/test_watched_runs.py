@@ -81,7 +81,7 @@ def test_a_killed_tracer_ends_the_command_and_the_run_says_so(project):
     assert traced_processes.was_tracer_killed(run.folder, 1)
 
     project.beside("go").touch()
-    project.takeback("retry", "--force")
+    project.takeback("retry", "--force", "--reason", "it is harmless")
     assert (project.status()["watch"], traced_processes.is_traced(run.folder, 2)) == ("processes", True)
 
 

@@ -42,7 +42,7 @@ def run(scratch: Path, size: float) -> None:
     python = shlex.quote(sys.executable)
     with project_with_server(scratch) as project:
         tests = f"cd {shlex.quote(str(REPOSITORY))} && {python} -m pytest -q -p no:cacheprovider"
-        _compare(project, "a test suite", f"{tests} -m 'not server and not long' tests/store", 1.1)
+        _compare(project, "a test suite", f"{tests} -m 'not server and not long' tests/contract", 1.1)
 
         (project.path / "main.cpp").write_text(SOURCE)
         _compare(project, "a C++ compile", "mkdir out && c++ -O2 main.cpp -o out/main", 1.1)

@@ -63,6 +63,7 @@ def combine(files: list[PolicyFile]) -> Policy:
     agents: dict[str, MergedAgentKeys] = {}
     untrusted_patterns: list[str] = []
     untrusted_window = None
+    gives_up_tracing = False
     for file in files:
         reading = _parse(file)
         store = store_table.add(policy.store, reading.store, reading.spelling, file.own, reading.note)
@@ -76,6 +77,8 @@ def combine(files: list[PolicyFile]) -> Policy:
             untrusted_patterns += tables.workspace.ignore
         if window := tables.recovery.given().get("undo_window"):
             untrusted_window = window if not file.trusted and window < policy.recovery.undo_window else None
+        if watch := tables.workspace.watch:
+            gives_up_tracing = not file.trusted and (policy.workspace.watch, watch) == ("processes", "folder")
         workspace = tables.workspace.given()
         workspace["ignore"] = [*policy.workspace.ignore, *tables.workspace.ignore]
         policy = Policy(
@@ -96,7 +99,7 @@ def combine(files: list[PolicyFile]) -> Policy:
             policy.notices.append(f"{settled} That agent cannot be used.")
         else:
             policy.agents[name] = settled
-    if given_up := workspace_limits.what_is_given_up(untrusted_patterns, untrusted_window):
+    if given_up := workspace_limits.what_is_given_up(untrusted_patterns, untrusted_window, gives_up_tracing):
         policy.notices.append(printable(given_up))
     return replace(policy, workspace=workspace_limits.protecting_policy_file(policy.workspace))
 

@@ -32,8 +32,8 @@ def protecting_policy_file(settings: WorkspaceSettings) -> WorkspaceSettings:
     return replace(settings, ignore=[*settings.ignore, f"!/{POLICY_FILE}"])
 
 
-def what_is_given_up(patterns: list[str], undo_window: float | None) -> str | None:
-    """One remark on the file's patterns, and on the undo window if the file has shortened that."""
+def what_is_given_up(patterns: list[str], undo_window: float | None, tracing: bool) -> str | None:
+    """One remark on the file's patterns, on an undo window that it has shortened, and on tracing that it ends."""
     remarks = []
     ignored = [each for each in patterns if each.strip() and each[0] not in "!#" and each.lstrip("/") != POLICY_FILE]
     if ignored:
@@ -43,4 +43,6 @@ def what_is_given_up(patterns: list[str], undo_window: float | None) -> str | No
     if undo_window is not None and undo_window < SHORT_WINDOW:
         length = f"{undo_window:g} s" if undo_window < 60 else f"{undo_window / 60:.3g} min"
         remarks.append(f"ends the right to undo {length} after a run's last event")
+    if tracing:
+        remarks.append("has only the folder watched, and not the run's processes")
     return f"This workspace's {POLICY_FILE} {', and '.join(remarks)}." if remarks else None

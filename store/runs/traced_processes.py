@@ -18,7 +18,8 @@ def is_traced(run_folder: Path, launch: int) -> bool:
 
 
 def was_tracer_killed(run_folder: Path, launch: int) -> bool:
-    return any(each.launch == launch and not is_alive(each.tracer) for each in _unended(run_folder))
+    gone = {each for each in _unended(run_folder) if each.launch == launch and not is_alive(each.tracer)}
+    return bool(gone and gone.intersection(_unended(run_folder)))  # It may have ended by itself just now.
 
 
 def traced_pids(run_folder: Path) -> list[int]:

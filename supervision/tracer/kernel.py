@@ -90,6 +90,7 @@ ENDED_CALL = struct.Struct("=B23xq")
 _POKE_USER, _GET_EVENT, _GET_REGISTERS, _SET_REGISTERS = 6, 0x4201, 0x4204, 0x4205
 _GENERAL_REGISTERS, _ARM_CALL_NUMBER = 1, 0x404
 _X86_RESULT, _X86_CALL_NUMBER = 80, 120
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _KILL_WITH_TRACER = 1 << 20
 _OPTIONS = 1 | _KILL_WITH_TRACER | sum(1 << event for event in (FORKED, VFORKED, CLONED, EXECUTED, FILTERED))
 
@@ -111,6 +112,18 @@ def seize(pid: int) -> None:
     They are killed if the tracer is, since each call that the filter stops would fail from then on.
     """
     checked(libc.ptrace(SEIZE, pid, None, ctypes.c_long(_OPTIONS)))
+
+
+def borrow_descriptor(pid: int, fd: int) -> int:
+    """Get a descriptor to write where a process does. It shares the place in the file, unless the kernel is old."""
+    try:
+        process = checked(libc.syscall(_PIDFD_OPEN, pid, 0))
+        try:
+            return checked(libc.syscall(_PIDFD_GETFD, process, fd, 0))
+        finally:
+            os.close(process)
+    except OSError:
+        return os.open(f"/proc/{pid}/fd/{fd}", os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
 
 
 def event_message(tid: int) -> int:

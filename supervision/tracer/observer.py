@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Set
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from takeback.store.runs.trace_record import ChangeKind, TracedConnect, TraceWriter, UnseenWriting
@@ -54,14 +55,15 @@ class TracedProcess:
 
     def say(self, line: str) -> None:
         """Write a line to its standard error, if that can be done at once."""
-        try:
-            fd = os.open(f"/proc/{self.pid}/fd/2", os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY)
-            try:
-                os.write(fd, os.fsencode(f"{line}\n"))
-            finally:
-                os.close(fd)
-        except OSError:
-            pass
+        import select
+
+        from takeback.supervision.tracer.kernel import borrow_descriptor
+
+        with suppress(OSError), open(borrow_descriptor(self.pid, 2), "wb", buffering=0) as errors:
+            poll = select.poll()
+            poll.register(errors, select.POLLOUT)
+            if poll.poll(0):
+                errors.write(os.fsencode(f"{line}\n"))
 
 
 class ChangingCall:

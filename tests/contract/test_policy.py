@@ -145,6 +145,14 @@ def test_what_a_workspaces_file_gives_up_is_said_in_one_line():
     assert combine([mine, theirs]).notices == combine([theirs, mine]).notices == []
 
 
+def test_a_workspaces_file_that_ends_the_watching_of_processes_is_said_to():
+    mine = PolicyFile("a", b'[workspace]\nwatch = "processes"', True)
+    theirs = PolicyFile("b", b'[workspace]\nwatch = "folder"', False)
+    [notice] = combine([mine, theirs]).notices
+    assert "has only the folder watched" in notice
+    assert combine([theirs, mine]).notices == []
+
+
 def test_a_table_that_has_no_effect_is_said_to_have_none():
     policy = read('[supervision]\nhang_timeout = "15m"\n[store]\npath = "x"', trusted=True)
     assert policy.notices == ["p.toml: this release does not act on store.path."]

@@ -162,6 +162,21 @@ def test_calls_go_on_when_an_observer_fails_or_stalls_and_fail_when_it_refuses(t
     assert sorted(os.listdir(tmp_path / "project")) == ["fails", "stalls"]
 
 
+def test_a_line_for_a_process_reaches_a_socket_and_is_not_overwritten_in_a_file(tmp_path):
+    observer = """
+    def before_change(self, call):
+        if call.name == "mkdir":
+            call.process.say("said")
+    """
+    source = """
+import os, socket
+near, far = socket.socketpair()
+os.dup2(far.fileno(), 2); os.mkdir("a"); print(near.recv(5, socket.MSG_DONTWAIT).decode())
+os.dup2(os.open("errors", 65), 2); os.mkdir("b"); os.write(2, b"own"); print(open("errors").read())
+"""
+    assert in_own_process(tmp_path, source, observer)[0] == ["said", "said", "own"]
+
+
 def test_without_privileges_programs_and_their_ends_are_seen_and_so_is_what_cannot_be(tmp_path):
     observer = """
     def after_exec(self, process, program):

@@ -43,7 +43,7 @@ class Burst:
             is_simple = call.name in _SIMPLE
         else:
             is_simple = call.name == "unlink" and call.before.st_uid == self._user
-        if not is_simple or call.process.is_confined:
+        if not is_simple or self._thread.process.is_confined:
             self._writable = None
             return False
         folder = call.path[: call.path.rfind("/") + 1]

@@ -21,12 +21,9 @@ from takeback.supervision.tracer.kernel import CONTINUE, UNTIL_CALL_ENDS, ptrace
 from takeback.supervision.tracer.observer import ChangingCall
 from takeback.supervision.tracer.other_calls import note_unseen, tell
 from takeback.supervision.tracer.tracees import BadAddress, Thread, Tracee, Unreadable
-from takeback.supervision.tracer.watch import Watch, log_error
+from takeback.supervision.tracer.watch import StallCheck, Watch, log_error
 
 TICK = 0.05
-STALLED_AFTER = 10.0
-"""How long an observer may hold a call up while it does next to no work, as when it waits for a lock."""
-_IDLE_SHARE = 0.005
 _STOP_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _AT_FILTER = kernel.FILTERED << 16 | signal.SIGTRAP << 8 | 0x7F
 _MKDIRAT = kernel.CALLS["mkdirat"]
@@ -51,7 +48,7 @@ class Tracer:
         self._stops = self._calls = 0
         self._is_tick_due = self._is_ticking = False
         self._stops_at_tick = 0
-        self._busy_since: tuple[int, float, float] | None = None
+        self._stall_check = StallCheck()
 
     def trace(self) -> None:
         """Return when no traced process is left."""
@@ -278,7 +275,7 @@ class Tracer:
 
     def _tick(self) -> None:
         self._is_tick_due = False
-        self._busy_since = None
+        self._stall_check.reset()
         # The kernel reports the newest thread that has stopped, so a few busy ones could keep the others waiting.
         stopped = []
         with suppress(ChildProcessError):
@@ -314,16 +311,9 @@ class Tracer:
         signal.setitimer(signal.ITIMER_REAL, 0 if seconds is None else max(seconds, 0.001), TICK)
 
     def _on_alarm(self, number: int, frame: object) -> None:
-        is_held_up = any(watch.is_telling for watch in self._watches)
         self._is_tick_due = True
-        now = (self._stops, time.monotonic(), time.process_time())
-        since = self._busy_since
-        if not is_held_up or since is None or since[0] != self._stops:
-            self._busy_since = now
-        elif now[1] - since[1] > STALLED_AFTER:
-            self._busy_since = now
-            if now[2] - since[2] < _IDLE_SHARE * (now[1] - since[1]):
-                raise TimeoutError(errno.ETIMEDOUT, "it kept the run's processes waiting")
+        if any(watch.is_telling for watch in self._watches):
+            self._stall_check.check(self._stops)
 
 
 def _after_change(call: ChangingCall, watches: tuple[Watch, ...], times: list[int], result: int) -> None:

@@ -1,5 +1,6 @@
 """One launch that the tracer watches: its record, and its observers."""
 
+import errno
 import os
 import sys
 import time
@@ -10,6 +11,10 @@ from takeback.store.runs.trace_record import TracerEvent, TraceWriter, UnseenWri
 from takeback.supervision.tracer.observer import ChangingCall, Observer, TracedProcess, WatchedLaunch
 from takeback.supervision.tracer.observers import OBSERVERS
 
+STALLED_AFTER = 10.0
+"""How long an observer may hold a call up while it does next to no work, as when it waits for a lock."""
+_IDLE_SHARE = 0.02
+_IDLE_BYTES = 4096
 _MOST_TRACEBACKS = 20
 _tracebacks = 0
 
@@ -20,9 +25,40 @@ def log_error() -> None:
     _tracebacks += 1
     if _tracebacks <= _MOST_TRACEBACKS:
         try:
-            sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+            sys.excepthook(*sys.exc_info())
         except OSError:
             return
+
+
+class StallCheck:
+    """Breaks an observer off that neither computes nor reads nor writes. A signal's handler calls it meanwhile."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._stop = -1
+        self._since = self._cpu = 0.0
+        self._bytes = 0
+
+    def check(self, stop: int) -> None:
+        """Raise `TimeoutError` if the tracer has been idle for long at the stop with this number."""
+        waited = time.monotonic() - self._since
+        if stop == self._stop and waited < STALLED_AFTER:
+            return
+        cpu, moved = time.process_time(), _bytes_moved()
+        is_idle = stop == self._stop and cpu - self._cpu < _IDLE_SHARE * waited and moved - self._bytes < _IDLE_BYTES
+        self._stop, self._since, self._cpu, self._bytes = stop, time.monotonic(), cpu, moved
+        if is_idle:
+            raise TimeoutError(errno.ETIMEDOUT, "it kept the run's processes waiting")
+
+
+def _bytes_moved() -> int:
+    try:
+        with open("/proc/self/io", "rb") as file:
+            return sum(map(int, file.read().split()[1:4:2]))
+    except OSError:
+        return 0
 
 
 class Watch:

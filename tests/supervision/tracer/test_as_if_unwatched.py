@@ -123,12 +123,12 @@ def test_when_the_tracer_is_killed_nothing_is_changed_unrecorded_and_nothing_han
 def in_own_process(tmp_path, source, observer="", **options):
     """Trace a Python program from a process of its own, whose tracer has only the given observer."""
     tracer = f"""
-from takeback.supervision.tracer import loop, main, observer, observers
+from takeback.supervision.tracer import main, observer, observers, watch
 class Tested(observer.Observer):
     pass
 {observer}
 observers.OBSERVERS[:] = [Tested]
-loop.STALLED_AFTER = 0.2
+watch.STALLED_AFTER = 0.2
 main.main()
 """
     starter = f"""

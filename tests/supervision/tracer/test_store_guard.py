@@ -86,7 +86,7 @@ def test_deleting_the_home_folder_is_rolled_back(at_home):
     left = state()
     assert os.listdir(at_home.home) == [".local"] and f"{PACKAGES}/unrelated" not in left
     needed = (f"{PACKAGES}/takeback/", f"{PACKAGES}/pathspec/", ".local/bin/takeback", f"{INSTALLED}/pyvenv.cfg")
-    assert all(left.get(name) == entry for name, entry in before.items() if name.startswith(needed))
+    assert [name for name, entry in before.items() if name.startswith(needed) and left.get(name) != entry] == []
     assert os.path.exists(sys.executable) and stored <= tree(at_home.store).keys()
     at_home.undo_cleanly(action)
     assert state() == before

@@ -74,7 +74,7 @@ class OutsideRun:
             effect = entry["effect"] and EffectRef(**entry["effect"])
             fields = {"label": "change", "kind": "files", "position": len(self.actions), "started_at": entry["at"]}
             self.actions.append(Action(id=entry["id"], effect=effect, **fields))
-        return self.actions[-len(ended)]
+        return next(each for each in self.actions[-len(ended) :] if not each.is_outside)
 
     def act(self, command, status=0, **options):
         self.output = self.begin(command, **options).wait(status).output

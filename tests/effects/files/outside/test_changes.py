@@ -133,7 +133,8 @@ def test_a_reset_that_reaches_a_sibling_package_is_undone_and_a_push_is_not(tmp_
     outside.by_hand("git init -q --bare ~/remote.git; cd ..; git init -qb main; git add .; git commit -qm one")
     outside.by_hand("echo unsaved | tee -a a ../lib/b; rm ../lib/gone")
     before = repository_tree(outside, outside.workspace.parent)
-    outside.undo_cleanly(outside.act("git reset -q --hard; git push -q ~/remote.git main"))
+    outside.act("git reset -q --hard; git push -q ~/remote.git main")
+    assert ["`git push`" in problem for problem in outside.rollback()] == [True]
     assert repository_tree(outside, outside.workspace.parent) == before
     assert outside.by_hand("git -C ~/remote.git log --format=%s main") == "one\n"
 

@@ -68,8 +68,8 @@ def test_a_tracked_connection_to_a_database_outside_is_not_also_a_change_of_its_
 @pytest.mark.parametrize("agent", ["claude", "codex", "gemini", "opencode"])
 def test_an_agents_own_state_is_no_change_and_what_it_does_elsewhere_is_rolled_back(agent_project, agent):
     home = with_own_home(agent_project)
-    careless = Shell("rm -r ~/Documents; echo more >> ~/.bashrc; mktemp")
-    agent_project.model(agent, Write("a.txt", "a\n"), careless, "done")
+    write(agent_project, {"tidy.sh": "rm -r ~/Documents; echo more >> ~/.bashrc; mktemp"})
+    agent_project.model(agent, Write("a.txt", "a\n"), Shell("sh tidy.sh"), "done")
     before = tree(home)
     unconfined = ["-c", f'sandbox_workspace_write.writable_roots=["{home}"]'] * (agent == "codex")
     agent_project.run_agent(agent, *WATCHED, after=unconfined)

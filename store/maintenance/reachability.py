@@ -13,7 +13,7 @@ from takeback.store.blobs import pins
 from takeback.store.blobs.store import Blobs, Damaged
 from takeback.store.maintenance import reference_scan
 from takeback.store.snapshots.chunks import CHUNK, DIGEST_SIZE
-from takeback.store.snapshots.trees import FILE, FOLDER, Entry, decode_tree, entry_from_json
+from takeback.store.snapshots.trees import FILE, FOLDER, LINK_TARGET, Entry, decode_tree, entry_from_json
 
 T = TypeVar("T")
 
@@ -38,8 +38,12 @@ class _Chunks(Ref):
     pass
 
 
-class _OfThisMachine(bytes):
+class OutsideRef(bytes):
     """The digest of a changeset's part outside the workspace. Only the machine on which that was changed has it."""
+
+
+class LinkTargetRef(bytes):
+    """The digest of a file outside the workspace that a link leads to. Another machine need not have it."""
 
 
 class Visited(Protocol):
@@ -83,18 +87,18 @@ def walk(
     roots: Iterable[bytes],
     visited: Visited,
     on_damage: Callable[[bytes], object] | None = None,
-    for_sharing: bool = False,
+    withheld: tuple[type[bytes], ...] = (),
 ) -> Iterator[bytes]:
     """Yield each blob at or below the roots, after all that lie below it, and once for each part that it plays.
 
     What has been visited is passed over with all below it. Without `on_damage`, it raises `Damaged` where it cannot
-    tell what lies below. `for_sharing` leaves out what must not leave this machine.
+    tell what lies below. References of the `withheld` types are not followed.
     """
     stack: list[tuple[bytes | None, Iterator[bytes]]] = [(None, _without_false_guesses(blobs, roots))]
     while stack:
         parent, rest = stack[-1]
         for digest in rest:
-            if (for_sharing and isinstance(digest, _OfThisMachine)) or not visited.is_first(digest):
+            if isinstance(digest, withheld) or not visited.is_first(digest):
                 continue
             try:
                 below = [child for _, child in children(blobs, digest)]
@@ -157,7 +161,7 @@ def _of_json(data: bytes) -> list[tuple[str, bytes]]:
     sides = [(path, side) for path, both in fields["changes"].items() for side in both]
     entries = _of_entries((path, _checked(entry)) for path, entry in [*sides, *fields["context"].items()])
     if "outside" in fields:
-        entries.append(("", _OfThisMachine.fromhex(fields["outside"]["ref"])))
+        entries.append(("", OutsideRef.fromhex(fields["outside"]["ref"])))
     return [*entries, *(("", Ref(bytes.fromhex(fields[side]))) for side in ("before", "after"))]
 
 
@@ -185,6 +189,8 @@ def _of_entries(entries: Iterable[tuple[str, Entry | None]]) -> list[tuple[str, 
         if entry and len(entry.ref) == DIGEST_SIZE:
             if entry.kind == FOLDER:
                 found.append((name, _Tree(entry.ref)))
+            elif entry.kind == FILE and name.startswith(LINK_TARGET + "/"):
+                found.append((name, LinkTargetRef(entry.ref)))
             elif entry.kind == FILE:
                 found.append((name, _Chunks(entry.ref) if entry.size > CHUNK else Leaf(entry.ref)))
     return found

@@ -47,6 +47,12 @@ def terms_of(bucket: Bucket, record: LeaseRecord) -> LeaseTerms:
     )
 
 
+def withheld_by(run: StoredRun) -> tuple[type[bytes], ...]:
+    """Return the kinds of reference whose blobs stay on this machine. Only a watched folder needs its link targets."""
+    is_traced = run.spec.settings.watch == "processes"
+    return (reachability.OutsideRef, reachability.LinkTargetRef)[: 1 + is_traced]
+
+
 def is_behind(run: StoredRun, record: LeaseRecord) -> bool:
     """Whether the shared store has more of the run than this home, as after a restore from a backup."""
     lacks_log = LOG in record.sizes and whole_size(run.log.path) < record.sizes[LOG]
@@ -189,7 +195,7 @@ class SharedRun:
         self._sent.begin()
         # A `Blobs` holds garbage collection up, but nothing else can keep what it is about to read.
         with Blobs(self._run.home) as blobs:
-            needed = reachability.walk(blobs, roots, self._sent, lambda _: None, for_sharing=True)
+            needed = reachability.walk(blobs, roots, self._sent, lambda _: None, withheld_by(self._run))
             for digest in filter(self._sent.is_unsent, needed):
                 with suppress(Damaged):
                     parts.add(PartItem(BLOB, data=blobs.get(bytes(digest))))

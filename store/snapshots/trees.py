@@ -19,7 +19,7 @@ _FORMAT_2 = b"\x02"
 _HEADER = struct.Struct("<BHQHHQIII")
 _LENGTHS = struct.Struct("<11xHH16xI")
 _FORMAT_1_HEADER = struct.Struct("<BHQHH")
-_LINK_TARGET = "->"
+LINK_TARGET = "->"
 
 
 class Entry(NamedTuple):
@@ -191,12 +191,12 @@ class Snapshot:
     def load(cls, blobs: Blobs, ref: str) -> "Snapshot":
         snapshot = cls(blobs, {})
         for name, fields in blobs.get_json(ref).items():
-            entries = snapshot.link_targets if name.startswith(_LINK_TARGET) else snapshot.roots
-            entries[name.removeprefix(_LINK_TARGET)] = entry_from_json(fields)
+            entries = snapshot.link_targets if name.startswith(LINK_TARGET) else snapshot.roots
+            entries[name.removeprefix(LINK_TARGET)] = entry_from_json(fields)
         return snapshot
 
     def save(self) -> str:
-        entries = {**self.roots, **{_LINK_TARGET + path: entry for path, entry in self.link_targets.items()}}
+        entries = {**self.roots, **{LINK_TARGET + path: entry for path, entry in self.link_targets.items()}}
         return self._blobs.put_json({name: entry_to_json(entry) for name, entry in entries.items()})
 
     def children(self, entry: Entry | None) -> Tree:

@@ -108,9 +108,9 @@ class OutsideChanges:
         for path, original in originals.items():
             before = entries[path]
             if server := path if path in servers.found else servers.around(parent_of(path)):
-                why = Entry(UNPROTECTED, ref=servers.found[server].encode())
+                live = Entry(UNPROTECTED, ref=servers.found[server].encode())
                 is_new = server in entries and entries[server] is None
-                self._servers[server] = Change(None if is_new else why, why._replace(size=1))
+                self._servers[server] = Change(None if is_new else live, live._replace(size=1))
             elif (after := self._now(path, original, unstored)) != before:
                 if kind_of(before) == FOLDER and after and after.kind == UNPROTECTED:
                     before = after._replace(size=0, inode=0)  # Nothing knows all that the folder held.

@@ -14,6 +14,7 @@ _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 
 _CACHES = (
     *("~/.cache", "$XDG_CACHE_HOME", "$XDG_RUNTIME_DIR", "~/.ccache", "$CCACHE_DIR", "~/.nv", "~/.lesshst"),
+    *("~/.zcompdump*", "~/.gnupg/random_seed", "~/.dbus", "~/.sudo_as_admin_successful"),
     *("~/.wget-hsts", "$PIP_CACHE_DIR", "$UV_CACHE_DIR", "$PYTHONPYCACHEPREFIX", "$XDG_DATA_HOME/virtualenv"),
     *("~/.conda/pkgs", "~/.npm", "$npm_config_cache", "$NPM_CONFIG_CACHE", "$NODE_COMPILE_CACHE", "~/.node-gyp"),
     *("~/.pnpm-store", "$XDG_DATA_HOME/pnpm/store", "$XDG_STATE_HOME/pnpm", "~/.bun/install/cache"),

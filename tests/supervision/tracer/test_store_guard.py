@@ -1,6 +1,7 @@
 """A run cannot destroy what its rollback needs. The store and the installation here are the test's own."""
 
 import os
+import shlex
 import shutil
 import site
 import sys
@@ -16,6 +17,7 @@ from support.checks.trees import tree, write
 from support.in_process.outside_run import OutsideRun
 from support.system.other_user import NOBODY
 from takeback.effects.files import writer
+from takeback.supervision.tracer import link
 
 pytest_plugins = ["support.in_process.outside_run"]
 
@@ -51,18 +53,18 @@ def at_home(monkeypatch):
         os.chmod(folder, 0o755)
         outside = OutsideRun(folder, workspace="home/project", store=f"home/{STORE}")
         monkeypatch.setattr(writer, "sync_roots", lambda roots: None)
-        monkeypatch.setattr(sys, "executable", install(outside.home))
+        monkeypatch.setattr(link, "COMMAND", [install(outside.home), *link.COMMAND[1:]])
         monkeypatch.setenv("HOME", str(outside.home))
         for name in ("PYTHONPATH", "XDG_CACHE_HOME", "XDG_STATE_HOME"):
             monkeypatch.delenv(name, raising=False)
         yield outside
 
 
-def as_the_homes_owner(outside, script):
+def as_the_owner_of(home, script):
     """Return a command that runs with no privilege, and owns all in the home folder."""
     if os.geteuid():
         return ["sh", "-c", script]
-    for path in (outside.home, *outside.home.rglob("*")):
+    for path in (home, *home.rglob("*")):
         os.lchown(path, NOBODY, NOBODY)
     return ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "sh", "-c", script]
 
@@ -81,15 +83,30 @@ def test_deleting_the_home_folder_is_rolled_back(at_home):
         (: > {PACKAGES}/pathspec/util.py); chmod 0 {INSTALLED}/pyvenv.cfg
         rm -rf "$HOME"
     """
-    action = at_home.act(as_the_homes_owner(at_home, script), status=1)
+    action = at_home.act(as_the_owner_of(at_home.home, script), status=1)
     assert "takeback: a run may not delete, rename or overwrite takeback's store" in at_home.output
     left = state()
     assert os.listdir(at_home.home) == [".local"] and f"{PACKAGES}/unrelated" not in left
     needed = (f"{PACKAGES}/takeback/", f"{PACKAGES}/pathspec/", ".local/bin/takeback", f"{INSTALLED}/pyvenv.cfg")
     assert [name for name, entry in before.items() if name.startswith(needed) and left.get(name) != entry] == []
-    assert os.path.exists(sys.executable) and stored <= tree(at_home.store).keys()
+    assert os.path.exists(link.COMMAND[0]) and stored <= tree(at_home.store).keys()
     at_home.undo_cleanly(action)
     assert state() == before
+
+
+@pytest.mark.long
+def test_the_real_commands_roll_back_an_emptied_home_folder(lone_project):
+    home = lone_project.path.parent
+    lone_project.env["HOME"] = str(home)
+    write(home, {"Documents/thesis.txt": "years\n", "project/a.py": "a = 1\n"})
+    lone_project.takeback("up")
+    before = tree(home, skip=[lone_project.home.name])
+    # From within, since the other user cannot pass through the folders above.
+    command = shlex.join(as_the_owner_of(home, "rm -rf ./*"))
+    lone_project.run(f"cd {shlex.quote(str(home))} && exec {command}", "--watch", "processes", "--id", "wipe", expect=1)
+    assert not lone_project.path.exists() and not (home / "Documents").exists()
+    lone_project.takeback("rollback", "--run", "wipe", "--yes", cwd=home)
+    assert tree(home, skip=[lone_project.home.name]) == before
 
 
 JOURNALS_AND_DELETES = """

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 
@@ -9,8 +10,10 @@ import pytest
 
 from support.checks.repositories import repository_tree
 from support.checks.trees import tree, whole_tree, write
+from support.harness.project import until
 from support.in_process.outside_run import OutsideRun
 from support.in_process.traced_command import python
+from takeback.store.runs.file_versions import LEFT
 
 pytest_plugins = ["support.in_process.outside_run"]
 
@@ -68,6 +71,22 @@ def test_each_action_has_its_own_originals_and_later_edits_are_merged(outside):
     assert outside.changed(first) == {".bashrc"}
     assert outside.rollback() == []
     assert (outside.home / ".bashrc").read_text() == LINES.replace("line 5\n", "mine\n")
+
+
+def test_a_persons_edits_of_the_same_time_are_kept_merged_or_stuck(outside):
+    write(outside.home, dict.fromkeys(["merged", "opened", "same line", "untouched"], LINES))
+    script = "cd; sed -i 's/line 1$/run/' merged same*; : >> opened; mkdir new; touch new/own; echo; read go"
+    command = outside.begin(script, stdin=subprocess.PIPE)
+    command.process.stdout.readline()
+    until(lambda: any(str(outside.home / "new/own") in each.fields["versions"] for each in command.record.notes(LEFT)))
+    outside.by_hand("cd; sed -i 's/line 9$/mine/' merged opened untouched; sed -i s/run/mine/ same*; touch new/mine")
+    print(file=command.process.stdin, flush=True)
+    command.wait()
+    problem = outside.move(outside.end()).problem
+    assert problem == f"{outside.home}/same line: it has been changed since, in the same place"
+    for name in ("merged", "opened", "untouched"):
+        assert (outside.home / name).read_text() == LINES.replace("line 9\n", "mine\n")
+    assert "mine" in (outside.home / "same line").read_text() and os.listdir(outside.home / "new") == ["mine"]
 
 
 def test_one_path_can_be_undone_and_force_makes_its_folder_again(outside):

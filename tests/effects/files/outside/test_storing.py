@@ -21,6 +21,7 @@ from takeback.store.maintenance import reachability
 from takeback.store.maintenance.gc import GarbageCollection
 from takeback.store.maintenance.marks import Marks
 from takeback.store.shared.manifest import small_files
+from takeback.store.shared.uploader import withheld_by
 
 pytest_plugins = ["support.in_process.outside_run"]
 
@@ -100,7 +101,7 @@ def test_an_export_has_the_originals(outside, tmp_path):
 def test_an_upload_has_no_outside_contents_and_another_machine_names_the_paths(outside, tmp_path):
     lines = "".join(f"private {number}\n" for number in range(9))
     write(outside.home, {".bashrc": lines, "large": b"private" * (1 << 18)})
-    outside.by_hand("git init -q ~/other; git -C ~/other commit -q --allow-empty -m private")
+    outside.by_hand("git init -q ~/other; git -C ~/other commit -q --allow-empty -m private; ln -s ~/.bashrc link")
     change = "sed -i 1d ~/.bashrc; rm ~/large; git -C ~/other commit -q --allow-empty -m private; echo shared > a"
     action = outside.act(change)
     outside.by_hand("echo private, later >> ~/.bashrc")
@@ -111,7 +112,8 @@ def test_an_upload_has_no_outside_contents_and_another_machine_names_the_paths(o
     files = [folder / name for name in ("log", "claims", *dict(small_files(folder)))]
     roots = [root for file in files for root in reachability.roots_of(file)]
     with Blobs(outside.run.home) as blobs, Marks(blobs) as visited:
-        sent = [blobs.get(bytes(digest)) for digest in reachability.walk(blobs, roots, visited, for_sharing=True)]
+        needed = reachability.walk(blobs, roots, visited, withheld=withheld_by(outside.run))
+        sent = [blobs.get(bytes(digest)) for digest in needed]
     assert b"shared\n" in sent
     assert not [data for data in (*sent, *map(Path.read_bytes, files)) if b"private" in data]
 

@@ -3,6 +3,7 @@
 A call that a person has forbidden is refused. One that merely cannot be journaled runs, with a warning.
 """
 
+import json
 import time
 import traceback
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import psutil
 
 from takeback.contract.errors import TakebackError, explain
 from takeback.contract.text import clean
+from takeback.control.interactive import shell_lines
 from takeback.control.interactive.conversations import InteractiveConversation
 from takeback.control.interactive.secrets import SecretNotes
 from takeback.control.interactive.temporal_notifier import TemporalNotifier
@@ -63,6 +65,16 @@ class HookHandler:
             self._warn(event, explain(error), said.append)
         answer()
 
+    def watch_shell(self, pid: int) -> str:
+        """Return the key, the folder and the workspace of the run for which a shell is to be traced, or nothing."""
+        if self.workspace:
+            with suppress(OSError, TakebackError):  # The hook after the call says so.
+                with tracking_calls(self.workspace) as tracker:
+                    is_watched = tracker.watch_shell(next(iter(_ancestors(pid)), None))
+                run = self.workspace.run
+                return json.dumps([run.key, str(run.folder), run.spec.workspace]) if is_watched else ""
+        return ""
+
     def poll(self) -> HookState:
         """Between hooks, check on the open calls and record what has changed."""
         if self.workspace is None:
@@ -94,7 +106,9 @@ class HookHandler:
     def _handle(self, event: HookEvent, hook_pid: int, say: Callable[[str], None], answer: Callable[..., None]) -> None:
         ancestors = _ancestors(hook_pid)
         agent = next(iter(ancestors), None)
-        if event.is_our_tool:
+        if event.kind == "start" and self._resident:
+            shell_lines.add_if_wanted(self._home, event.workspace, hook_pid)
+        if event.is_our_tool or event.kind == "start":
             return
         if enclosing := self._enclosing(event, ancestors):
             if enclosing.spec.job is None:
@@ -117,7 +131,7 @@ class HookHandler:
         with tracking_calls(workspace) as tracker:
             tracker.handle(event, agent)
             for entry in tracker.log.entries:
-                if entry.get("hooks_lost"):
+                if entry.get("hooks_lost") or entry.get("for_person"):
                     say(entry["text"])
             tracker.commit()
             is_prompt = event.begins_turn

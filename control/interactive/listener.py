@@ -24,6 +24,7 @@ from takeback.store.system.atomic_files import open_private, write_json
 from takeback.store.system.file_locks import try_lock
 from takeback.store.system.process_id import own_id
 from takeback.supervision.attached.hook import name_for
+from takeback.supervision.hooks import watched_shell
 from takeback.supervision.hooks.payloads import HookEvent
 from takeback.supervision.hooks.server import HookServer, parse_payload
 
@@ -79,6 +80,8 @@ def _answer(
     reply: Callable[[str], None],
 ) -> None:
     agent, _, event = name.partition(":")
+    if event == watched_shell.EVENT:
+        return reply(handler.watch_shell(pid))
     try:
         payload = read()
     except ValueError as error:

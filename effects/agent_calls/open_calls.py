@@ -65,6 +65,8 @@ class OpenCall:
     """It is over, and waits for the calls that it overlaps."""
     formatters: list[str] = field(default_factory=list)
     """The user's own hooks after it, which it waits for too."""
+    traced_from: int | None = None
+    """Where the tracer's record stood when its command was about to start under a tracer."""
 
     def processes(self) -> list[str]:
         """List what the agent has started since the call began, apart from takeback's own hooks and commands."""
@@ -131,6 +133,9 @@ class HookState:
 
     def save(self, state: LogState) -> None:
         state.hooked = asdict(self)
+        for call in state.hooked["calls"]:  # Without it, a listener that an earlier release started can read the call.
+            if call["traced_from"] is None:
+                del call["traced_from"]
 
     @property
     def live(self) -> dict[str, str]:

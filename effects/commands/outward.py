@@ -38,10 +38,11 @@ def unprotected_in(state: LogState) -> str:
 
 
 def _note(run: StoredRun, log: LogTransaction, found: list[Finding]) -> None:
-    if log.state.watch == "processes":
+    if (run.spec.settings.watch if run.attached else log.state.watch) == "processes" and found:
         # The tracer sees what really starts. It cannot read a client's input, nor wait until another machine knows.
+        # And in a conversation, a command may yet start without one.
         traced = [each for each in found if not _writes_by_its_input(each[0], unprotected_in(log.state))]
-        if log.state.guard:
+        if log.state.guard or run.attached:
             outward_journal.announce(log, [why for _, why in traced])
         else:
             found = [each for each in found if each not in traced]

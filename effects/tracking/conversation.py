@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from takeback.contract.errors import TakebackError
 from takeback.effects.agent_calls.open_calls import HOOK_MARK, HookState
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.tracking import revert_status
+from takeback.effects.tracking import outward_journal, revert_status
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.store.blobs.store import Blobs
 from takeback.store.runs.log import LogState, LogTransaction
@@ -76,6 +76,9 @@ def note_action_closed(run: StoredRun, state: LogState, hooks: HookState) -> Non
     if not hooks.calls:
         between = None if run.attached else run.spec.label
         state.label = hooks.background_label if hooks.background else between
+        if run.attached:
+            state.watch = state.trace_cursor = None
+            outward_journal.forget_action(state)
         if run.attached and not hooks.background:
             state.snapshot = None
 

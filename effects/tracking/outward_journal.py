@@ -110,7 +110,13 @@ def add_hosts(log: LogTransaction, action: str | None) -> None:
     for entry in log.entries:
         if entry["type"] == "ended" and entry["id"] == action:
             entry["hosts"] = _listed(progress.hosts)
-            log.state.outward = asdict(replace(progress, hosts={}, announced=[]))
+            forget_action(log.state)
+
+
+def forget_action(state: LogState) -> None:
+    """Drop what was kept for the action that has ended."""
+    if state.outward:
+        state.outward = asdict(replace(_Progress.of(state), hosts={}, announced=[]))
 
 
 def hosts_so_far(run: StoredRun) -> list[str] | None:

@@ -16,6 +16,7 @@ from takeback.effects.files.git import ownership
 from takeback.effects.files.git.exclude_from_action import Amendment
 from takeback.effects.files.git.nested_worktrees import CallFacts, divide_nested
 from takeback.effects.files.outside.changes import outside_changes
+from takeback.effects.tracking import watched_calls
 from takeback.effects.tracking.neighbour_runs import has_another_run
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.store.blobs.store import Blobs
@@ -51,6 +52,8 @@ def since(
 ) -> OwnChanges:
     """Return the run's changes from a stored snapshot to the latest. With the `log`, their action ends here."""
     run = workspace.run
+    if workspace.is_conversation(state):
+        watched_calls.end_unless_all_traced(run, state, bool(beside or state.lent) or state.gate == "held")
     cursor = TraceCursor.of(state) if scan else None
     changeset = Changeset.between(blobs, snapshot, found.snapshot)
     run_began = (run.folder / "spec.json").stat().st_mtime_ns
@@ -65,7 +68,7 @@ def since(
         changeset = beside.removed_from(changeset)
     elif state.lent:
         changeset = changeset.only(p for p in changeset.changes if not any(is_within(p, r) for r in state.lent))
-    if workspace.is_conversation(state):
+    if workspace.is_conversation(state) and cursor is None:
         hooks = HookState.of(state).beside_revert() if beside else HookState.of(state)
         changeset = hooks.own_changes(changeset, run, in_doubt=bool(beside) or state.gate == "held")
     lost = [part for part in workspace.scope.git_parts if part.endswith("/objects") and not os.path.lexists(part)]

@@ -28,6 +28,7 @@ from takeback.effects.files import describe, ignored_copies
 from takeback.effects.files.ambiguous_changes import is_all_ambiguous, mark_late_changes
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import layout, ownership
+from takeback.effects.files.outside.changes import outside_changes
 from takeback.effects.files.paths import relative
 from takeback.effects.tracking import (
     conversation,
@@ -136,7 +137,11 @@ class Workspace:
 
     def start_counting(self, log: LogTransaction) -> None:
         """Take a snapshot, from which on changes are the run's."""
+        outward_journal.catch_up(self.run, log)
         with Blobs(self.run.home) as blobs:
+            if self.is_conversation(log.state) and log.state.snapshot is None:
+                # What a detached process has changed outside since the last call belongs to no call.
+                outside_changes(self.run, log.state, blobs, self.scope, log)
             snapshot = self._just_taken(log.state, blobs) or self._look_after_gap(log, blobs)
             log.state.snapshot = snapshot.save()
             log.state.counted_since = file_clock_ns()
@@ -521,8 +526,7 @@ class Workspace:
         is_after = (
             log_state.snapshot is not None
         )  # Nothing starts without a whole snapshot, but what is done is recorded.
-        is_traced = log_state.watch == "processes" and not self.run.attached
-        scan = ScanTime.begin(self.run.folder) if is_traced else None
+        scan = ScanTime.begin(self.run.folder) if log_state.watch == "processes" else None
         roots = self.covered(log_state)
         if self.watcher:
             self.watcher.use(self.scope)

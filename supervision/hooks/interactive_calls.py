@@ -12,7 +12,7 @@ from functools import cached_property
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
 from takeback.effects.agent_calls.open_calls import NEVER, SECOND, HookState, OpenCall
-from takeback.effects.tracking import conversation, revert_status
+from takeback.effects.tracking import conversation, revert_status, watched_calls
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.runs.log import LogTransaction, now
 from takeback.store.secrets.run_secrets import secrets_in_store
@@ -21,6 +21,7 @@ from takeback.store.system.processes import children_of
 from takeback.supervision.hooks import outside_files
 from takeback.supervision.hooks.call_actions import CallActions, outcome_of, worst_outcome
 from takeback.supervision.hooks.payloads import HookEvent, ended_at
+from takeback.supervision.process import untraceable_programs
 from takeback.supervision.process.launch import note_alive
 
 _PROMPT_IN_A_LABEL = 60
@@ -73,6 +74,19 @@ class InteractiveCalls:
             self._prompt(event)
         elif event.kind in ("stop", "end"):
             self._stop(event)
+
+    def watch_shell(self, agent: str | None) -> bool:
+        """Return whether a shell that the agent has just started is to be traced. One that is no call's is not."""
+        state = self._state
+        due = [call for call in self._open() if call.is_shell and call.agent == agent and call.traced_from is None]
+        is_counting = state.gate == "open" and state.snapshot and not state.lent
+        if not (due and is_counting and self._run.attached and self._run.spec.settings.watch == "processes"):
+            return False
+        call = min(due, key=lambda call: call.awaits_approval)
+        if call.idle and call.awaits_approval and len(due) == 1:
+            call.idle = (call.idle[0], time.time_ns() - _CLOCK_TICK)
+        watched_calls.begin(self._workspace, self.log, self.hooks, call)
+        return True
 
     def commit(self) -> None:
         if self._state.gate != "closed":
@@ -296,6 +310,9 @@ class InteractiveCalls:
             return
         hooks.save(state)
         self._workspace.record_changes(self.log, outcome)
+        places = [call.traced_from for call in hooks.calls if call.traced_from is not None]
+        if ending and places and (text := untraceable_programs.give_up_in_conversation(self._run, min(places))):
+            self.log.add("noticed", text=text, for_person=True)
         hooks.calls = [] if ending else hooks.calls
         conversation.note_action_closed(self._run, state, hooks)
 

@@ -20,7 +20,7 @@ from takeback.supervision.agents.events import AgentEvent, AgentToolCall, CallBe
 from takeback.supervision.agents.gemini.calls import GeminiCalls
 from takeback.supervision.agents.opencode.adapter import call_of
 
-Kind = Literal["prompt", "before", "asked", "after", "failed", "denied", "stop", "end"]
+Kind = Literal["start", "prompt", "before", "asked", "after", "failed", "denied", "stop", "end"]
 
 _COMMON: dict[str, Kind] = {
     "UserPromptSubmit": "prompt",
@@ -31,7 +31,7 @@ _COMMON: dict[str, Kind] = {
     "SessionEnd": "end",
 }
 EVENTS: dict[str, dict[str, Kind]] = {
-    "claude": {**_COMMON, "PostToolUseFailure": "failed"},
+    "claude": {**_COMMON, "PostToolUseFailure": "failed", "SessionStart": "start"},
     "codex": {**_COMMON, "Interrupt": "stop"},
     "gemini": {
         **{"BeforeAgent": "prompt", "BeforeTool": "before", "AfterTool": "after"},

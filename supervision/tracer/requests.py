@@ -1,34 +1,47 @@
 """What the tracer does for takeback's own code inside a run, and for which processes."""
 
 import os
+import re
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 from takeback.store.system import tracer_requests
-from takeback.supervision.tracer import kernel
 from takeback.supervision.tracer.tracees import Thread
 
 TOPICS = (tracer_requests.MAY_WATCH, tracer_requests.WATCH, tracer_requests.START_SERVICE)
-_RIGHTS = ("Uid", "Gid", "Groups", "CapEff", "CapBnd")
+_RIGHTS = re.compile(rb"\n(?:Uid|Gid|Groups|CapEff|CapBnd):.*")
 _PLACES = ("root", "ns/mnt", "ns/user", "ns/net", "ns/pid", "ns/ipc")
 
 
 def is_as_free_as_tracer(thread: Thread) -> bool:
     try:
-        return not thread.process.is_confined and _standing(thread.tid) == _standing("self")
+        return not thread.process.is_confined and _standing(thread.tid) == _own_standing()
     except OSError:
         return False
 
 
+@cache
+def _own_standing() -> list[object]:
+    return _standing("self")
+
+
+@cache
+def _places() -> list[str]:
+    """List those that this kernel has."""
+    return [name for name in _PLACES if os.path.lexists(f"/proc/self/{name}")]
+
+
 def _standing(process: int | str) -> list[object]:
-    status = kernel.status_of(process)
+    with open(f"/proc/{process}/status", "rb", buffering=0) as status:
+        rights = _RIGHTS.findall(status.readall())
     try:
         with open(f"/proc/{process}/attr/current", "rb") as file:
             label = file.read()
     except OSError:  # No security module labels processes.
         label = b""
-    places = [os.readlink(f"/proc/{process}/{name}") for name in _PLACES if os.path.lexists(f"/proc/self/{name}")]
-    return [label, *places, *(status[name] for name in _RIGHTS)]
+    places = [os.readlink(f"/proc/{process}/{name}") for name in _places()]
+    return [label, *places, *rights]
 
 
 def start_service(thread: Thread, fields: dict[str, Any]) -> None:

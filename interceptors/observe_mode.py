@@ -36,7 +36,7 @@ WHY_UNPROTECTED = {
 }
 
 
-class Observer:
+class StepObserver:
     def __init__(self, mode: Mode, rules: RecoverableOptions, declared_steps: DeclaredSteps) -> None:
         info = workflow.info()
         self._mode = mode

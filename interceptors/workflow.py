@@ -29,7 +29,7 @@ from takeback.interceptors.failing_attempts import tell_parent_of_last_failure
 from takeback.interceptors.lifecycle.clock import CodeClock
 from takeback.interceptors.lifecycle.execution import Execution
 from takeback.interceptors.lifecycle.start import carried_header
-from takeback.interceptors.observe_mode import WHY_UNPROTECTED, Observer
+from takeback.interceptors.observe_mode import WHY_UNPROTECTED, StepObserver
 from takeback.interceptors.steps import failures
 from takeback.interceptors.steps.activity import ActivityStep, Input, step_headers
 from takeback.interceptors.steps.child import ChildStep, SignalStep
@@ -59,7 +59,7 @@ class WorkflowInbound(WorkflowInboundInterceptor):
         self._rules = self.deployment.rules.get(info.workflow_type)
         self._decided = info.workflow_type in (names.KEEPER_WORKFLOW, names.ARCHIVE_WORKFLOW)
         self.execution: Execution | None = None
-        self.observer: Observer | None = None
+        self.observer: StepObserver | None = None
         self._outbound = outbound
         self._inbox = None
         super().init(WorkflowOutbound(outbound, self))
@@ -93,7 +93,7 @@ class WorkflowInbound(WorkflowInboundInterceptor):
                     self._clock,
                 )
             elif self._rules:
-                self.observer = Observer(mode, self._rules, self.deployment.declared_steps)
+                self.observer = StepObserver(mode, self._rules, self.deployment.declared_steps)
         return self.execution
 
     async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:

@@ -146,6 +146,7 @@ def test_a_database_command_counts_by_its_words_or_by_its_input(calls):
 
 def test_a_download_has_its_host_and_only_a_post_is_outward(calls, web):
     assert calls.call(f"curl -s {web}/file") == [web] and not calls.commands
+    TracedCommand(calls.run, f"curl -s {web}/between-calls", env=calls.env).wait()
     assert calls.call("true") == []
     assert calls.call(f"x=-d; curl -s $x a=b {web}/orders") == [web]
     assert calls.commands == [(f"curl -X POST {web}/orders", 0)]

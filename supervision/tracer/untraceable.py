@@ -79,15 +79,19 @@ class UntraceableObserver(Observer):
     def __init__(self, watched: WatchedLaunch) -> None:
         super().__init__(watched)
         self._without_privileges: dict[int, str] = {}
+        self._debuggers: set[str] = set()
 
     def untraceable(self, process: TracedProcess, why: str, program: TracedProgram) -> None:
         from takeback.contract.text import printable
 
         name = printable(os.path.basename(program.path))
+        if why == "ptrace" and name in self._debuggers:  # One tries several times.
+            return
         process.say(f"takeback: {name} {REASONS[why]}, so it may fail here. It works with --watch folder.")
         if why == "privileges":
             self._without_privileges[process.pid] = name
         else:
+            self._debuggers.add(name)
             self._note(name, why)
 
     def after_exit(self, process: TracedProcess, status: int) -> None:

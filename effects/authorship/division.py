@@ -9,8 +9,8 @@ from pathlib import Path
 from takeback.effects.authorship import databases, kept_changes, repositories
 from takeback.effects.authorship.hard_links import LinkedSpans
 from takeback.effects.authorship.one_path import Merge, PathVerdict, judge, merge_lines
-from takeback.effects.authorship.spans import RecordedSpans, ScanTime, Span, TraceCursor
-from takeback.effects.authorship.versions import PathVersions, stamp_of
+from takeback.effects.authorship.spans import RecordedSpans, ScanTime, Span, TraceCursor, stamp_of
+from takeback.effects.authorship.versions import PathVersions
 from takeback.effects.base.sqlite_files import database_of
 from takeback.effects.files.changeset import Changeset
 from takeback.effects.files.git import repository
@@ -18,7 +18,7 @@ from takeback.effects.files.git.refs import PACKED
 from takeback.effects.files.git.reftable import as_loose
 from takeback.effects.files.paths import ancestors_of
 from takeback.store.snapshots.scope import SnapshotScope
-from takeback.store.snapshots.trees import UNPROTECTED, Change, Entry, kind_of
+from takeback.store.snapshots.trees import FILE, UNPROTECTED, Change, Entry, kind_of
 from takeback.store.system import mounts
 from takeback.store.system.paths import is_within
 
@@ -58,9 +58,8 @@ class _Divider:
         self._whole = changeset
         self._run_folder = run_folder
         self._scope = scope
-        # Before the record is read, so that it has every change of the run's that these show.
-        self._stamps = {path: stamp_of(path) for path in changeset.changes}
-        self._record = RecordedSpans(run_folder, cursor, scan)
+        self._record = RecordedSpans(run_folder, cursor, scan, changeset.changes)
+        self._stamps = self._record.stamps
         self._linked = LinkedSpans(self._record.by_path)
         self._moved = {*changeset.moved_from.values(), *(it for it, origin in changeset.moved_from.items() if origin)}
 
@@ -71,6 +70,7 @@ class _Divider:
         merges = {f"{at}/{name}": repositories.merge_for(name) for at, names in git_dirs.items() for name in names}
         verdicts = {path: self._judge(path, change, merges.get(path, merge_lines)) for path, change in sides.items()}
         self._settle_relinked(verdicts)
+        self._settle_moved_mixed(verdicts)
         databases.settle(whole, verdicts)
         for git_dir, names in git_dirs.items():
             repositories.settle(whole, git_dir, names, verdicts)
@@ -132,8 +132,8 @@ class _Divider:
         if not spans:
             return _OTHERS
         stamp = self._stamps[path] if path in self._stamps else stamp_of(path)
-        ended_ns = self._record.cursor.scan.ended_ns
-        versions = PathVersions(self._whole.blobs, self._run_folder, sides, stamp, ended_ns, self._departed)
+        first_scan = self._record.cursor.scan
+        versions = PathVersions(self._whole.blobs, self._run_folder, sides, stamp, first_scan, self._departed)
         return judge(spans, versions, merge)
 
     def _judge_unstored(self, path: str, sides: Change, spans: list[Span]) -> PathVerdict:
@@ -169,6 +169,13 @@ class _Divider:
             if not verdicts[path].own:
                 is_own = not inodes.isdisjoint(side.inode for side in change if side)
                 verdicts[path] = PathVerdict(change) if is_own else _OTHERS
+
+    def _settle_moved_mixed(self, verdicts: dict[str, PathVerdict]) -> None:
+        """Count a mixed file as such under each of its names. To delete it there would delete the other's work."""
+        for path, (_, after) in self._whole.changes.items() if self._record.mixed_inodes else ():
+            own = verdicts[path].own
+            if own and after and after.kind == FILE and after.inode in self._record.mixed_inodes:
+                verdicts[path] = PathVerdict(Change(own.before, after), True, True)
 
     def _take_unknown(self, verdicts: dict[str, PathVerdict], objects: set[str]) -> dict[str, str]:
         """Give the action what others seem to have changed, if they may have done so for the run."""

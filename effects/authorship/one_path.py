@@ -93,8 +93,10 @@ def _joined(spans: list[Span]) -> list[Span]:
 
 
 def _is_idle(span: Span, now: FileVersion) -> bool:
-    """Whether the run only opened the file, or put it back at once."""
-    return span.found is not None and span.found.stamp == (span.left or now).stamp
+    """Whether the run only opened the file, or made it and removed it again."""
+    if span.found is None or (span.left is None and span.found.stamp is None):  # The snapshot may have caught it.
+        return False
+    return span.found.stamp == (span.left or now).stamp
 
 
 def _taken_back(blobs: Blobs, own: Change, now: Entry | None, merge: Merge) -> Change | None:

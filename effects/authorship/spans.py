@@ -1,6 +1,10 @@
 """Reads the tracer's record between two snapshots, as the spans of time in which the run changed each path."""
 
+import os
+import signal
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,10 +22,12 @@ from takeback.store.runs.trace_record import (
     UnseenWriting,
 )
 from takeback.store.system.inodes import file_clock_ns
-from takeback.store.system.process_id import identify, is_alive
+from takeback.store.system.polling import wait_until
+from takeback.store.system.process_id import identify, is_alive, pid_of
 
 _MOST_CARRIED = 100
 """The open spans that a cursor holds. It is in each line of the log, so with more the record is read again."""
+_ANSWER_WITHIN = 2.0
 _UNSEEN = {
     "io_uring": "{} used io_uring, whose writes cannot be seen",
     "other_abi": "{} is made for another processor, and its writes cannot be seen",
@@ -60,7 +66,7 @@ class RecordState:
     tracers: dict[str, bool] = field(default_factory=dict)
     """Those of the launch, and whether each has ended."""
     unseen: dict[str, str] = field(default_factory=dict)
-    """The live processes that can write unseen, each with how."""
+    """The live processes that can write unseen, or have a daemon do so, each with how."""
 
 
 @dataclass
@@ -110,10 +116,14 @@ class Span:
 class RecordedSpans:
     """What the record says of the time between a cursor's snapshot and a later one."""
 
-    def __init__(self, run_folder: Path, cursor: TraceCursor, scan: ScanTime) -> None:
+    def __init__(self, run_folder: Path, cursor: TraceCursor, scan: ScanTime, changed: Iterable[str] = ()) -> None:
         self.cursor = cursor
+        self.stamps = {path: stamp_of(path) for path in changed}
+        """Taken before the record is read, so that it has every change of the run's that these show."""
         self._scan = scan
         self.by_path: dict[str, list[Span]] = {}
+        self.mixed_inodes: set[int] = set()
+        """The files that another process wrote while the run did, wherever the run has moved them since."""
         self._count = 0
         self._open: dict[str, Span] = {}
         self._follow(cursor.record.roots)
@@ -135,13 +145,17 @@ class RecordedSpans:
         for spans in self.by_path.values():
             del spans[:-1]
             spans[0].found, spans[0].is_mixed = None, False
+        self.mixed_inodes.clear()
         take(cursor.scan.ended, scan.began)
         self._next = self._state_at(scan.began)
         undecided = self._count
         take(scan.began, end := record.end())
-        for spans in self.by_path.values():
+        if self._open and (alive := [it for it, has_ended in self._tracers.items() if not has_ended and is_alive(it)]):
+            _have_notes_completed(run_folder, alive)
+            take(end, end := record.end())
+        for path, spans in self.by_path.items():
             if spans[-1].end_order > undecided:
-                spans[-1].left = None
+                self._settle_late_end(path, spans[-1])
         self.was_tracer_killed = self._is_tracer_lost(record, end)
 
     @property
@@ -152,6 +166,15 @@ class RecordedSpans:
     def next_cursor(self, snapshot: str) -> TraceCursor:
         state = self._next if len(self._next.open) <= _MOST_CARRIED else self.cursor.record
         return TraceCursor(self.cursor.launch, snapshot, self._scan, state)
+
+    def _settle_late_end(self, path: str, span: Span) -> None:
+        """Decide about a span whose end was noted after the later snapshot had been begun."""
+        left, now = span.left, FileVersion(self.stamps.get(path))
+        is_changed_since = left and path in self.stamps and not left.is_same_as(now) and stamp_of(path) == now.stamp
+        if is_changed_since and left and left.stamp and left.stamp.ctime_ns < self._scan.began_ns:
+            return
+        span.left = None
+        span.is_mixed |= bool(is_changed_since)
 
     def _is_tracer_lost(self, record: TraceRecord, read_to: int) -> bool:
         gone = {tracer for tracer, has_ended in self._tracers.items() if not (has_ended or is_alive(tracer))}
@@ -178,9 +201,13 @@ class RecordedSpans:
             self._tracers[entry.tracer] = entry.event == "ended"
         elif isinstance(entry, UnseenWriting):
             how = _UNSEEN[entry.how].format(entry.program.rpartition("/")[2] or "a program")
-            self._doubts.append(how)
-            if entry.how != "tracer_error" and (process := identify(entry.pid)):
-                self._unseen[process] = how
+            self._doubt_from(None if entry.how == "tracer_error" else entry.pid, how)
+
+    def _doubt_from(self, pid: int | None, why: str) -> None:
+        """Note a doubt. It holds for later actions too, while the process that caused it lives."""
+        self._doubts.append(why)
+        if pid and (process := identify(pid)):
+            self._unseen[process] = why
 
     def _take_change(self, change: TracedChange) -> None:
         span = self._open.get(change.path)
@@ -203,12 +230,31 @@ class RecordedSpans:
         elif topic == file_versions.MIXED:
             for path in self._open.keys() & fields["paths"]:
                 self._open[path].is_mixed = True
+                self.mixed_inodes.add(fields["paths"][path])
         elif topic == file_versions.FOLLOWS:
             self._follow(fields["roots"])
         elif topic == outward_notes.DAEMON:
-            self._doubts.append(f"it talked to {fields['name']}")
+            self._doubt_from(fields.get("pid"), f"it talked to {fields['name']}")
 
     def _begin(self, path: str, found: FileVersion | None, at_ns: int) -> Span:
         span = self._open[path] = Span(self._count, at_ns, found)
         self.by_path.setdefault(path, []).append(span)
         return span
+
+
+def stamp_of(path: str) -> FileStamp | None:
+    try:
+        return FileStamp.of(os.lstat(path))
+    except OSError:
+        return None
+
+
+def _have_notes_completed(run_folder: Path, tracers: list[str]) -> None:
+    """Wait until the tracer has noted what others have just written in the run's open files."""
+    asked = run_folder / file_versions.ASKED
+    with suppress(OSError):
+        asked.touch(0o600)
+        for tracer in tracers:
+            with suppress(OSError):  # Its own timer does the same, a little later.
+                os.kill(pid_of(tracer), signal.SIGALRM)
+        wait_until(lambda: not (asked.exists() and any(map(is_alive, tracers))), _ANSWER_WITHIN, 0.001)

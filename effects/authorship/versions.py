@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from takeback.effects.authorship.spans import Span
+from takeback.effects.authorship.spans import ScanTime, Span
 from takeback.store.blobs.store import Blobs
 from takeback.store.runs.file_versions import COPIES, FileVersion
 from takeback.store.runs.trace_record import FileStamp
@@ -16,13 +16,6 @@ from takeback.store.snapshots.trees import FIFO, FILE, FOLDER, LINK, SOCKET, UNP
 
 NOT_STORED = Entry(UNPROTECTED, ref=b"another process wrote it meanwhile, and no copy could be made")
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK, stat.S_IFIFO: FIFO, stat.S_IFSOCK: SOCKET}
-
-
-def stamp_of(path: str) -> FileStamp | None:
-    try:
-        return FileStamp.of(os.lstat(path))
-    except OSError:
-        return None
 
 
 def is_of(entry: Entry | None, stamp: FileStamp) -> bool:
@@ -40,7 +33,7 @@ class PathVersions:
     run_folder: Path
     sides: Change
     stamp_now: FileStamp | None
-    first_scan_ended_ns: int
+    first_scan: ScanTime
     moved_here: Callable[[int], Entry | None]
     """Finds, by its inode, what the earlier snapshot has under another name."""
     _contents: dict[object, Entry] = field(default_factory=dict)
@@ -71,7 +64,9 @@ class PathVersions:
         if version.stamp is None:
             return None
         first = self.sides.before
-        is_as_scanned = span.found is None and version.stamp.ctime_ns <= self.first_scan_ended_ns
+        if span.found is None and version.stamp.ctime_ns < self.first_scan.began_ns:
+            return first  # The run was done by then, and an earlier action has what it did.
+        is_as_scanned = span.found is None and version.stamp.ctime_ns <= self.first_scan.ended_ns
         if first and is_as_scanned and is_of(first, version.stamp):
             self._contents.setdefault(version.contents_key, first)
         return self._entry_of(version, version.stamp)

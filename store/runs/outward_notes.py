@@ -2,7 +2,7 @@
 
 topic       fields
 host        `launch`, `host` (a name, an address, or a daemon's socket) and `port`, which is 0 for a socket
-daemon      `name`, such as "Docker"
+daemon      `name`, such as "Docker", and the client's `pid`
 outward     `launch`, `process`, the redacted `line`, and `why` it cannot be undone
 outward end `launch`, `process`, `why`, and the `status` as `subprocess` gives it
 """

@@ -33,7 +33,7 @@ class OutwardObserver(Observer):
         if connect.family == "inet" and not is_tcp(process.pid, fd):
             return
         if daemon := daemon_at(connect, process):
-            self.watched.record.note(outward_notes.DAEMON, name=daemon)
+            self.watched.record.note(outward_notes.DAEMON, name=daemon, pid=process.pid)
         if daemon or connect.family == "inet":
             host = self._names.of(connect.address)
             self.watched.record.note(outward_notes.HOST, launch=self.watched.launch, host=host, port=connect.port)

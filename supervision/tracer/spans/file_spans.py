@@ -11,19 +11,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal
 
-from takeback.store.runs.file_versions import FOLLOWS, FOUND, LEFT, MIXED, FileVersion
+from takeback.store.runs.file_versions import ASKED, FOLLOWS, FOUND, LEFT, MIXED, FileVersion
 from takeback.store.runs.trace_record import FileStamp
 from takeback.supervision.tracer.observer import (
     ChangingCall,
     Observer,
     TracedProcess,
-    TracedProgram,
     WatchedLaunch,
 )
 from takeback.supervision.tracer.outside_files import followed_outside
 from takeback.supervision.tracer.spans.file_copies import CpuBudget, FileCopies, ScannedPlaces
 from takeback.supervision.tracer.spans.file_writers import (
     CLOSED,
+    CREATED,
     WRITTEN,
     FolderEvents,
     OtherHolders,
@@ -31,7 +31,7 @@ from takeback.supervision.tracer.spans.file_writers import (
     open_files,
 )
 
-_SOON, _WHILE_HELD = 0.05, 0.5
+_SOON, _WHILE_HELD = 0.05, 0.2
 _OVERDUE = 3.0
 """How long a span waits for a sign that may never come, as of a `chmod` to the same mode."""
 _OVERDUE_UNHEARD = 0.25
@@ -39,7 +39,10 @@ _OVERDUE_UNHEARD = 0.25
 
 
 class _OpenSpan:
-    __slots__ = ("at", "before_call", "closes", "ending", "found", "holders", "is_in_place", "names", "was_held")
+    __slots__ = (
+        *("at", "before_call", "closes", "ending", "found"),
+        *("holders", "is_in_place", "names", "spare_closes", "was_held"),
+    )
 
     def __init__(self, found: os.stat_result | None) -> None:
         self.found = self.before_call = found
@@ -49,11 +52,35 @@ class _OpenSpan:
         """What is known to have come of the latest call."""
         self.closes = self.names = 0
         """How many events of each kind the run's calls have yet to cause."""
+        self.spare_closes = 0
+        """Those that were due when the file lost its name. They come only if an open raced with that, or it failed."""
         self.is_in_place = True
         """The run has only opened the file that was there."""
         self.was_held = False
         self.holders: tuple[int, dict[int, bytes]] | None = None
         """The file's time and the other holders' counts of writes, at the last look."""
+
+    def lose_file(self) -> int:
+        """Stop waiting for the closes of the file that is here, and return how many were due."""
+        closes, self.closes = self.closes, 0
+        self.spare_closes += closes
+        return closes
+
+    def explains(self, event: int) -> bool:
+        """Whether the run's calls account for an event."""
+        if event == WRITTEN:
+            return self.ending != "closed" or bool(self.spare_closes)
+        if event == CLOSED and self.closes:
+            self.closes -= 1
+            self.ending = None if self.closes else "closed"
+            self.was_held = False
+        elif event == CLOSED and self.spare_closes:
+            self.spare_closes -= 1
+        elif event != CLOSED and self.names:
+            self.names -= 1
+        else:  # An open of a file that was there creates it, if another of the run's processes has just deleted it.
+            return event == CREATED and bool(self.closes or self.spare_closes)
+        return True
 
 
 class FileSpans(Observer):
@@ -68,9 +95,12 @@ class FileSpans(Observer):
         self._found: dict[str, FileVersion] = {}
         self._prefixes: tuple[str, ...] = ()
         self._call: ChangingCall | None = None
+        self._is_quiet = False
+        """The run holds all the files whose spans are open, and nothing has happened to them since that was seen."""
+        self._looked_at = 0.0
 
     def before_change(self, call: ChangingCall) -> None:
-        self._call = call
+        self._call, self._is_quiet = call, False
         if call.source is not None:
             self._before_new_name(call, call.source)
         elif span := self._spans.get(call.path) or self._begin_for(call):
@@ -79,7 +109,8 @@ class FileSpans(Observer):
             span.before_call, span.at, span.ending = call.before, time.monotonic(), None
             if call.kind not in ("write", "metadata"):
                 span.names += 1
-                span.closes = 0
+                if call.kind == "delete":
+                    span.lose_file()
                 self._events.watches.pop(call.path, None)
             span.is_in_place &= call.kind == "write"
             if call.name == "open" and call.flags & os.O_ACCMODE:
@@ -100,25 +131,37 @@ class FileSpans(Observer):
         if call.name == "rename":
             self._events.keep_only({it for it in self._events.watches if not f"{it}/".startswith(f"{call.path}/")})
 
-    def after_exec(self, process: TracedProcess, program: TracedProgram) -> None:
-        if self._spans:  # It may be a hook, and then a snapshot follows.
+    def before_exit(self, process: TracedProcess) -> None:
+        if self._spans:  # Or its closes could be joined with those of another process.
             self._take_events()
 
     def after_exit(self, process: TracedProcess, status: int) -> None:
+        self._is_quiet = False
         if self._spans and self._budget.has_room():
-            self.tick()
+            self._look()
 
     def tick(self) -> float | None:
+        is_asked = os.path.exists(asked := f"{self.watched.folder}/{ASKED}")
+        self._is_quiet &= not is_asked
         if self._spans:
-            self._take_events()
+            self._look()
+        if is_asked:
+            with suppress(OSError):
+                os.unlink(asked)
+        return None if not self._spans else _WHILE_HELD if self._is_quiet else _SOON
+
+    def _look(self) -> None:
+        self._take_events()
+        if not self._is_quiet or time.monotonic() - self._looked_at > _OVERDUE:
             self._end_spans()
-        if not self._spans:
-            return None
-        return _WHILE_HELD if all(span.was_held for span in self._spans.values()) else _SOON
+            self._is_quiet = all(span.was_held for span in self._spans.values())
+            self._looked_at = time.monotonic()
 
     def close(self) -> None:
         self._take_events()
-        self._end({path: _lstat(path) for path in self._spans})
+        statuses = {path: _lstat(path) for path in self._spans}
+        self._note_mixed({path for path, it in statuses.items() if it and self._has_other_writer(path, it, False)})
+        self._end(statuses)
         self._events.close()
 
     def _is_scanned(self, path: str) -> bool:
@@ -165,19 +208,21 @@ class FileSpans(Observer):
         self._take_events()
         status = _lstat(source)
         old, new = self._touch(source, status), self._touch(call.path, call.before)
-        events = 2 if call.kind == "exchange" else 1
-        if new:
-            new.names += events
-        if old and call.kind != "link":
-            old.names += events
-        _carry(old, new, call.kind)
-        ways = [(source, status, call.path), (call.path, call.before, source)]
-        for top, moving, place in ways[: events * (call.kind != "link")]:
-            if moving and stat.S_ISDIR(moving.st_mode):
-                for path, below in self._contents(top, place):
-                    moved = place + path[len(top) :]
-                    there = _lstat(moved) if call.kind == "exchange" else None
-                    _carry(self._touch(path, below), self._touch(moved, there), "rename")
+        if call.kind == "link":
+            if new:
+                new.names += 1
+            return
+        is_exchange = call.kind == "exchange"
+        for span in filter(None, (old, new)):
+            span.names += 1 + is_exchange
+        # What comes from a place that is not followed has no span to say whether it is open.
+        held = {inode for _, inode, _ in open_files([call.process.pid])} if new and not old else set()
+        _carry(old, new, is_exchange, status is not None and status.st_ino in held)
+        for top, moving, place in [(source, status, call.path), (call.path, call.before, source)][: 1 + is_exchange]:
+            for path, below in self._contents(top, place) if moving and stat.S_ISDIR(moving.st_mode) else ():
+                moved = place + path[len(top) :]
+                there = _lstat(moved) if is_exchange else None
+                _carry(self._touch(path, below), self._touch(moved, there), False, below.st_ino in held)
 
     def _touch(self, path: str, status: os.stat_result | None) -> _OpenSpan | None:
         span = self._spans.get(path) or (self._begin(path, status) if self._is_followed(path) else None)
@@ -210,27 +255,21 @@ class FileSpans(Observer):
 
     def _take_events(self, but: str | None = None) -> None:
         mixed = set()
-        for path, kind in self._events.take():
-            if path == but or (span := self._spans.get(path)) is None:
-                continue
-            if kind == WRITTEN:
-                if span.ending == "closed":
+        for path, event in self._events.take():
+            span = self._spans.get(path)
+            if span and path != but:
+                self._is_quiet = False
+                # The tracer does not report the opening of a pipe.
+                if not span.explains(event) and not (event == CLOSED and _is_special(path)):
                     mixed.add(path)
-            elif kind == CLOSED and span.closes:
-                span.closes -= 1
-                span.ending = None if span.closes else "closed"
-                span.was_held = False
-            elif kind != CLOSED and span.names:
-                span.names -= 1
-            else:
-                mixed.add(path)
         self._note_mixed(mixed)
 
     def _note_mixed(self, paths: set[str]) -> None:
         if paths:
             if self._found:
                 self._note_found()
-            self.watched.record.note(MIXED, paths=sorted(paths))
+            inodes = {path: status.st_ino if (status := _lstat(path)) else 0 for path in paths}
+            self.watched.record.note(MIXED, paths=inodes)
 
     def _look_for_holders(self, call: ChangingCall, span: _OpenSpan, status: os.stat_result) -> None:
         """Look only where the file is opened as logs and databases are, since that takes a search of all processes."""
@@ -277,7 +316,8 @@ class FileSpans(Observer):
         if is_held or span.was_held:
             span.at = time.monotonic()
         span.was_held = is_held
-        if is_held and span.ending == "closed" and status.st_nlink == 1:  # So that close was another's.
+        if is_held and span.ending == "closed" and status.st_nlink == 1 and not span.spare_closes:
+            # The close that was taken for the run's was another's.
             span.closes, span.ending = 1, None
             return True
         if span.found and span.is_in_place and _access(span.found) != _access(status):
@@ -314,13 +354,18 @@ class FileSpans(Observer):
             self._events.keep_only({path.rpartition("/")[0] for path in self._spans})
 
 
-def _carry(old: _OpenSpan | None, new: _OpenSpan | None, kind: str) -> None:
+def _carry(old: _OpenSpan | None, new: _OpenSpan | None, is_exchange: bool, is_open: bool = False) -> None:
     """Expect the close of a file that is renamed while it is open under its new name."""
-    closes = old.closes if old else 0
-    if old and kind == "exchange":
-        old.closes = new.closes if new else 0
-    if new and kind != "link":
-        new.closes = closes
+    moving = old.lose_file() if old else int(is_open)
+    replaced = new.lose_file() if new else 0
+    if new:
+        new.closes = moving
+    if old and is_exchange:
+        old.closes = replaced
+
+
+def _is_special(path: str) -> bool:
+    return (status := _lstat(path)) is not None and not stat.S_ISREG(status.st_mode)
 
 
 def _access(status: os.stat_result) -> tuple[int, int, int]:

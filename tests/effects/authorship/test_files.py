@@ -3,20 +3,50 @@
 import os
 import signal
 import sqlite3
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from support.checks.trees import tree, write
+from support.checks.trees import next_tick, tree, write
 from support.harness.project import until
 from takeback.effects.files.ambiguous_changes import MIXED
+from takeback.effects.tracking import workspace
 from takeback.store.runs.file_versions import COPIES
 from takeback.store.runs.trace_record import TraceWriter
+from takeback.store.snapshots.capture import capture
+from takeback.store.system.atomic_files import append_to
 from takeback.store.system.process_id import is_alive
 
 pytest_plugins = ["support.in_process.watched_run"]
 
 TEXT = "".join(f"line {number}\n" for number in range(20))
+RACES = """
+import contextlib, os, tempfile, threading, time
+
+def work(me):
+    for turn in range(20):
+        for name in ("shared.log", f"new-{turn}", "lock"):
+            with open(name, "a") as file:
+                file.write("line")
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink("lock")
+        with tempfile.NamedTemporaryFile("w", dir=".." if turn % 2 else ".", delete=False) as file:
+            os.replace(file.name, "a.txt")
+            file.write(str(turn))
+        os.makedirs(f"{me}/deep")
+        with open(f"{me}/deep/file", "w") as file:
+            os.rename(me, f"{me}-{turn}")
+            file.write("text")
+        os.mkfifo(f"{me}-{turn}/pipe")
+        os.close(os.open(f"{me}-{turn}/pipe", os.O_RDWR))
+        time.sleep(turn % 7 / 1000)
+
+threads = [threading.Thread(target=work, args=[name]) for name in "wxyz"]
+[each.start() for each in threads], [each.join() for each in threads]
+open("done", "w").close()
+"""
 
 
 def edit(line, by):
@@ -92,6 +122,16 @@ def test_a_file_that_a_person_changes_while_the_run_has_it_open_is_stuck(place, 
     assert tree(place) == as_left
 
 
+def test_such_a_file_is_stuck_also_where_the_run_has_moved_it(place, watched):
+    run = watched()
+    run.do("hold", "draft")
+    place.sh("echo person >> draft")
+    run.do("rename", "draft", "final")
+
+    assert run.take_back() == {"final": MIXED}
+    assert (place / "final").read_text() == "person\n"
+
+
 def test_an_edit_in_the_moment_after_the_runs_own_is_never_lost(place, watched):
     write(place.path, {f"{number}.txt": TEXT for number in range(10)})
     run = watched()
@@ -99,10 +139,35 @@ def test_an_edit_in_the_moment_after_the_runs_own_is_never_lost(place, watched):
         run.do("write", f"{number}.txt", f"run\n{TEXT}", at_once=True)
         with open(place / f"{number}.txt", "a") as file:
             file.write("person\n")
+        if number % 3 == 0:
+            run.checkpoint(None)
 
     stuck = run.take_back()
     for name in (f"{number}.txt" for number in range(10)):
         assert (place / name).read_text() == "run\n" * (name in stuck) + f"{TEXT}person\n"
+
+
+def test_an_edit_stays_that_is_made_while_the_tracer_still_notes_what_the_run_left(place, watched):
+    write(place.path, {"a.txt": TEXT})
+    run = watched()
+    run.shell(edit(1, "run"))
+    record = Path(run.command.record.path)
+    lines = record.read_text().splitlines(keepends=True)
+    late = [line for line in lines if '"left"' in line]
+    record.write_text("".join(line for line in lines if line not in late))
+    place.sh(edit(9, "person"))
+    next_tick()
+
+    def capture_slowly(*arguments, **options):
+        append_to(record, "".join(late).encode())
+        return capture(*arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(workspace, "capture", capture_slowly)
+        run.checkpoint(None)
+
+    assert run.take_back() == {}
+    assert (place / "a.txt").read_text() == edited(9)
 
 
 def test_a_descriptor_that_stays_open_writes_for_each_action(place, watched):
@@ -154,15 +219,29 @@ def test_changes_of_unknown_origin_go_only_when_they_are_named(place, watched, c
     assert run.kept == {}
 
 
-def test_a_daemon_casts_doubt_only_on_the_action_that_used_it(place, watched):
+@pytest.mark.parametrize("client_lives", [False, True])
+def test_a_daemon_casts_doubt_on_a_later_action_only_while_its_client_lives(place, watched, client_lives):
     run = watched()
-    TraceWriter(run.run.folder).note("daemon", name="Docker")
+    client = run.command.process.pid if client_lives else int(place.sh("echo $$"))
+    TraceWriter(run.run.folder).note("daemon", name="Docker", pid=client)
     run.shell("echo x > own")
     run.checkpoint(None)
     place.sh("echo x > notes")
 
-    assert run.take_back() == {}
+    assert list(run.take_back()) == ["notes"] * client_lives
     assert os.listdir(place) == ["notes"]
+
+
+def test_the_runs_own_processes_are_never_taken_for_another(place, watched):
+    write(place.path, {"a.txt": TEXT, "shared.log": "first\n"})
+    before = tree(place)
+    run = watched()
+    run.shell(f"{sys.executable} -BISc '{RACES}' &")
+    while not (place / "done").exists():
+        run.checkpoint(None)
+
+    assert run.take_back() == {} and run.kept == {}
+    assert tree(place) == before
 
 
 def test_copies_are_made_only_of_what_no_snapshot_has(place, watched):

@@ -5,7 +5,9 @@ that is written is new and signed.
 """
 
 import os
+import re
 import stat
+from collections import Counter
 from random import Random
 
 import pytest
@@ -29,8 +31,12 @@ def state_of(roots):
     return found
 
 
+def counted(state):
+    return Counter(line for _, text, _ in state.values() for line in text.splitlines())
+
+
 def lines_in(state, author):
-    return {line for _, text, _ in state.values() for line in text.splitlines() if line.startswith(author)}
+    return {line for line in counted(state) if line.startswith(author)}
 
 
 class Author:
@@ -49,7 +55,7 @@ class Author:
         after = state_of(self._roots)
         self.touched |= {path for path in before.keys() | after.keys() if before.get(path) != after.get(path)}
         self.written |= lines_in(after, self.name)
-        self.removed |= lines_in(before, "") - lines_in(after, "")
+        self.removed |= set(counted(before) - counted(after))
         for path, (_, text, _) in after.items():
             self.moved |= {*text.splitlines()} - {*before.get(path, (0, "", 0))[1].splitlines()}
         return step
@@ -130,7 +136,8 @@ def test_every_change_of_the_persons_stands_and_each_of_the_runs_is_gone_or_name
         write(place.path, files)
     first = state_of(roots)
     run, by_hand = watched(), Writer()
-    agent = Author("run", random, roots, run.do)
+    hurries = seed % 3 == 0  # Then the person often writes before the tracer has seen the run let go of a file.
+    agent = Author("run", random, roots, lambda *step: run.do(*step, at_once=hurries))
     person = Author("person", random, roots, lambda step, *given: getattr(by_hand, step)(*given))
     steps = []
     for _ in range(random.choice([6, 12, 30])):
@@ -141,7 +148,7 @@ def test_every_change_of_the_persons_stands_and_each_of_the_runs_is_gone_or_name
         if random.random() < 0.1:
             run.checkpoint(None)
             steps.append("checkpoint")
-    print(*(str(step).replace(str(place.path.parent), "")[:120] for step in steps), sep="\n")
+    print(*(re.sub(rf"{place.path.parent}|(?<=\\n).*\\n", "", str(step)) for step in steps), sep="\n")
     last = state_of(roots)
 
     stuck = {os.path.join(place.path, name) for name in run.take_back()}
@@ -149,10 +156,12 @@ def test_every_change_of_the_persons_stands_and_each_of_the_runs_is_gone_or_name
     now = state_of(roots)
     print(f"stuck: {sorted(stuck)}\nkept: {sorted(kept)}".replace(str(place.path.parent), ""))
 
-    assert lines_in(last, "person") <= lines_in(now, "person")
+    # A file that the run moved is in the store only, if its old place has been taken and is stuck for that.
+    assert lines_in(last, "person") - (agent.moved if stuck else set()) <= lines_in(now, "person")
     if not stuck:
         assert person.written - person.removed <= lines_in(now, "person")
         assert lines_in(first, "first") - person.removed <= lines_in(now, "first")
+    has_linked = any(step[0] == "person" and step[1] and step[1][0] == "link" for step in steps)
     everything = first.keys() | last.keys() | now.keys() | agent.touched | person.touched
     contested = with_neighbours(person.touched, everything)
     for path in person.touched - with_neighbours(agent.touched, everything):
@@ -163,8 +172,8 @@ def test_every_change_of_the_persons_stands_and_each_of_the_runs_is_gone_or_name
     for path in everything - contested - stuck:
         assert now.get(path) == first.get(path), path
     for path, (_, text, _) in now.items():
-        # What a person has moved elsewhere is theirs, and so is a file that the run made, they edited and it deleted.
+        # What a person has moved or linked elsewhere is theirs, as is a file that they edited and the run then deleted.
         left = {line for line in text.splitlines() if line.startswith("run")} - person.moved
-        assert not left or path in stuck or (path in kept and path not in last), path
-    if not agent.held and not contested & agent.touched:
+        assert not left or path in stuck or (path in kept and (path not in last or has_linked)), path
+    if not (agent.held or hurries) and not contested & agent.touched:
         assert not stuck

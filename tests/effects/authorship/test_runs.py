@@ -9,10 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 from support.checks.trees import tree, write
+from support.harness import console_page
 from support.harness.console_runs import start_agent
 from support.system.build_tools import provide
 
-pytest_plugins = ["support.harness.console_page", "support.harness.console_runs"]
+open_console = console_page.open_console
 
 WATCHED = ("--watch", "processes")
 WAITS = "echo > began; until [ -e notes ]; do sleep 0.05; done"

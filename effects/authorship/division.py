@@ -17,6 +17,7 @@ from takeback.effects.files.git import repository
 from takeback.effects.files.git.refs import PACKED
 from takeback.effects.files.git.reftable import as_loose
 from takeback.effects.files.paths import ancestors_of
+from takeback.store.snapshots.capture import collector_paused
 from takeback.store.snapshots.scope import SnapshotScope
 from takeback.store.snapshots.trees import FILE, UNPROTECTED, Change, Entry, kind_of
 from takeback.store.system import mounts
@@ -44,6 +45,7 @@ class Authorship:
         return own.intersection(names), others.intersection(names)
 
 
+@collector_paused()
 def divide(
     changeset: Changeset, run_folder: Path, scope: SnapshotScope, cursor: TraceCursor, scan: ScanTime
 ) -> Authorship:

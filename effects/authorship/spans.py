@@ -61,6 +61,7 @@ class RecordState:
 
     place: int = 0
     roots: list[str] = field(default_factory=list)
+    skips_bytecode: bool = False
     open: dict[str, list[int]] = field(default_factory=dict)
     """The paths whose spans have not ended, each with the inodes of the hard links that were written through it."""
     tracers: dict[str, bool] = field(default_factory=dict)
@@ -126,7 +127,7 @@ class RecordedSpans:
         """The files that another process wrote while the run did, wherever the run has moved them since."""
         self._count = 0
         self._open: dict[str, Span] = {}
-        self._follow(cursor.record.roots)
+        self._follow(cursor.record.roots, cursor.record.skips_bytecode)
         self._tracers = dict(cursor.record.tracers)
         self._unseen = dict(cursor.record.unseen)
         self._doubts: list[str] = []
@@ -153,9 +154,15 @@ class RecordedSpans:
         if self._open and (alive := [it for it, has_ended in self._tracers.items() if not has_ended and is_alive(it)]):
             _have_notes_completed(run_folder, alive)
             take(end, end := record.end())
-        for path, spans in self.by_path.items():
-            if spans[-1].end_order > undecided:
-                self._settle_late_end(path, spans[-1])
+        lasts = {path: self.by_path[path][-1] for path in self.stamps.keys() & self.by_path.keys()}
+        changed_since = {
+            path: span for path, span in lasts.items() if span.end_order > undecided and _is_changed_since(path, span)
+        }
+        if changed_since:  # If that was the run again, it is on record by now.
+            take(end, end := record.end())
+        for path, (*_, span) in self.by_path.items():
+            if span.end_order > undecided:
+                self._settle_late_end(span, changed_since.get(path) is span)
         self.was_tracer_killed = self._is_tracer_lost(record, end)
 
     @property
@@ -167,14 +174,12 @@ class RecordedSpans:
         state = self._next if len(self._next.open) <= _MOST_CARRIED else self.cursor.record
         return TraceCursor(self.cursor.launch, snapshot, self._scan, state)
 
-    def _settle_late_end(self, path: str, span: Span) -> None:
-        """Decide about a span whose end was noted after the later snapshot had been begun."""
-        left, now = span.left, FileVersion(self.stamps.get(path))
-        is_changed_since = left and path in self.stamps and not left.is_same_as(now) and stamp_of(path) == now.stamp
-        if is_changed_since and left and left.stamp and left.stamp.ctime_ns < self._scan.began_ns:
-            return
-        span.left = None
-        span.is_mixed |= bool(is_changed_since)
+    def _settle_late_end(self, span: Span, is_changed_since: bool) -> None:
+        """Decide about a span that had not been noted as ended when the later snapshot was begun."""
+        was_over = span.left and span.left.stamp and span.left.stamp.ctime_ns < self._scan.began_ns
+        if not (is_changed_since and was_over):
+            span.left = None
+            span.is_mixed |= is_changed_since
 
     def _is_tracer_lost(self, record: TraceRecord, read_to: int) -> bool:
         gone = {tracer for tracer, has_ended in self._tracers.items() if not (has_ended or is_alive(tracer))}
@@ -185,10 +190,10 @@ class RecordedSpans:
     def _state_at(self, place: int) -> RecordState:
         spans = {path: list(span.linked or ()) for path, span in self._open.items()}
         unseen = {process: how for process, how in self._unseen.items() if is_alive(process)}
-        return RecordState(place, self._roots, spans, dict(self._tracers), unseen)
+        return RecordState(place, self._roots, self._skips_bytecode, spans, dict(self._tracers), unseen)
 
-    def _follow(self, roots: list[str]) -> None:
-        self._roots = roots
+    def _follow(self, roots: list[str], skips_bytecode: bool) -> None:
+        self._roots, self._skips_bytecode = roots, skips_bytecode
         self._prefixes = tuple(f"{root}/" for root in roots)
 
     def _take(self, entry: TraceEntry) -> None:
@@ -210,6 +215,8 @@ class RecordedSpans:
             self._unseen[process] = why
 
     def _take_change(self, change: TracedChange) -> None:
+        if self._skips_bytecode and file_versions.BYTECODE in change.path:
+            return
         span = self._open.get(change.path)
         before = change.before
         is_through_link = before is not None and before.links > 1 and change.kind in ("write", "metadata")
@@ -232,7 +239,7 @@ class RecordedSpans:
                 self._open[path].is_mixed = True
                 self.mixed_inodes.add(fields["paths"][path])
         elif topic == file_versions.FOLLOWS:
-            self._follow(fields["roots"])
+            self._follow(**fields)
         elif topic == outward_notes.DAEMON:
             self._doubt_from(fields.get("pid"), f"it talked to {fields['name']}")
 
@@ -247,6 +254,14 @@ def stamp_of(path: str) -> FileStamp | None:
         return FileStamp.of(os.lstat(path))
     except OSError:
         return None
+
+
+def _is_changed_since(path: str, span: Span) -> bool:
+    """Whether a path differs from what a span left. A file with several names may be written through another."""
+    left = span.left
+    if left is None or (left.stamp and left.stamp.links > 1):
+        return False
+    return not left.is_same_as(FileVersion(stamp_of(path)))
 
 
 def _have_notes_completed(run_folder: Path, tracers: list[str]) -> None:

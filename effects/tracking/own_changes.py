@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class OwnChanges:
+class WorkspaceChanges:
     changeset: Changeset
     lost_objects: list[str]
     worktrees: list[str]
@@ -49,7 +49,7 @@ def since(
     scan: ScanTime | None,
     log: LogTransaction | None = None,
     beside: RevertWrites | None = None,
-) -> OwnChanges:
+) -> WorkspaceChanges:
     """Return the run's changes from a stored snapshot to the latest. With the `log`, their action ends here."""
     run = workspace.run
     if workspace.is_conversation(state):
@@ -77,12 +77,12 @@ def since(
     if cursor is None or scan is None:
         changeset = outside.with_servers(changeset) if outside else changeset
         changeset, notices = ownership.own_changes(changeset, workspace.path, known)
-        return OwnChanges(changeset, lost, known.made, notices)
+        return WorkspaceChanges(changeset, lost, known.made, notices)
     from takeback.effects.authorship.division import divide
 
     authorship = divide(changeset, run.folder, workspace.scope, cursor, scan)
     changeset = outside.with_servers(authorship.own) if outside else authorship.own
-    return OwnChanges(changeset, lost, _worktrees_made(changeset, workspace.path, known), [], authorship)
+    return WorkspaceChanges(changeset, lost, _worktrees_made(changeset, workspace.path, known), [], authorship)
 
 
 def call_facts(workspace: "Workspace", state: LogState, since_ns: int) -> CallFacts:

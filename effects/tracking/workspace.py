@@ -39,7 +39,7 @@ from takeback.effects.tracking import (
     warnings,
     watcher_gaps,
 )
-from takeback.effects.tracking.own_changes import OwnChanges
+from takeback.effects.tracking.own_changes import WorkspaceChanges
 from takeback.effects.tracking.revert_writes import RevertWrites
 from takeback.effects.tracking.workspace_identity import identity_of
 from takeback.store.blobs.store import Blobs
@@ -503,7 +503,7 @@ class Workspace:
 
     def _take_changes(
         self, log: LogTransaction, blobs: Blobs, snapshot: str, found: CaptureResult, beside: RevertWrites | None = None
-    ) -> OwnChanges:
+    ) -> WorkspaceChanges:
         """Return the run's changes up to the latest snapshot, and note in the log's state that they are dealt with."""
         log_state = log.state
         own = own_changes.since(self, blobs, log_state, snapshot, found, self._scan, log, beside)

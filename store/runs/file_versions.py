@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 from takeback.store.runs.trace_record import FileStamp
 
 FOLLOWS = "follows"
-"""The note with the `roots` that are followed from then on."""
+"""The note with the `roots` that are followed from then on, and whether the tracer `skips_bytecode` under them."""
+BYTECODE = "/__pycache__/"
+"""Half the calls of installing a Python package are in such folders, which snapshots leave out by default."""
 FOUND, LEFT = "found", "left"
 """The notes that begin and end spans. Their `versions` have a `FileVersion` for each path."""
 MIXED = "mixed"

@@ -152,9 +152,9 @@ class Tracer:
             if error := watch.tell("refuse_change", call):
                 kernel.fail_call(thread.tid, error)
                 return CONTINUE
-        will_succeed = burst.will_succeed(call)
+        call.is_under_way = not burst.will_succeed(call)
         times = [watch.change(call) for watch in watches]
-        if will_succeed:
+        if not call.is_under_way:
             return CONTINUE
         thread.at_end = partial(_after_change, call, watches, times)
         return UNTIL_CALL_ENDS
@@ -317,6 +317,7 @@ class Tracer:
 
 
 def _after_change(call: ChangingCall, watches: tuple[Watch, ...], times: list[int], result: int) -> None:
+    call.is_under_way = False
     if result < 0:
         for watch, at_ns in zip(watches, times, strict=True):
             watch.record.strike_out(at_ns, call.process.pid)

@@ -69,7 +69,7 @@ class TracedProcess:
 class ChangingCall:
     """A call that is about to change a path. The fields mean what they do in a `TracedChange`."""
 
-    __slots__ = ("before", "flags", "kind", "name", "path", "process", "source")
+    __slots__ = ("before", "flags", "is_under_way", "kind", "name", "path", "process", "source")
 
     def __init__(
         self,
@@ -91,6 +91,8 @@ class ChangingCall:
         self.source = source
         self.flags = flags
         """Of an open, such as `os.O_TRUNC`."""
+        self.is_under_way = False
+        """The tracer waits for its end. It does not for all the creations and deletions of a burst."""
 
 
 class Observer:

@@ -56,6 +56,8 @@ class ScannedPlaces:
         self._state: LogState | None = None
         self._began_ns = file_clock_ns()
         self.roots: list[str] = [self._spec["workspace"], *self._spec.get("repositories", ())]
+        self._git_folders = tuple(f"{folder}/" for folder in self.roots[1:])
+        self.skips_bytecode = not any(pattern.startswith("!") for pattern in self._spec["settings"]["ignore"])
 
     def refresh(self) -> None:
         with suppress(FileNotFoundError):
@@ -87,7 +89,7 @@ class ScannedPlaces:
         return False
 
     def is_of_git(self, path: str) -> bool:
-        return "/.git/" in path or any(path.startswith(f"{it}/") for it in self._spec.get("repositories", ()))
+        return "/.git/" in path or path.startswith(self._git_folders)
 
     @cached_property
     def scope(self) -> "SnapshotScope":
@@ -138,6 +140,8 @@ class FileCopies:
         if len(self._left) > _MOST_REMEMBERED:
             self._left.clear()
         self._left[path] = _fingerprint(status) if status else 0
+        if is_new and status and not self._places.is_of_git(path):
+            return self._version(path, status, -1)
         copy = self._latest.pop(path, None)
         if status and found and FileStamp.of(found)[1:4] == FileStamp.of(status)[1:4]:
             version = self._version(path, status, -1)
@@ -148,16 +152,16 @@ class FileCopies:
                     os.unlink(f"{self._folder}/{copy}")
             if status is None:
                 return FileVersion(None)
-            version = self._mergeable_version(path, status, is_new)
+            version = self._mergeable_version(path, status)
         if version.contents and stat.S_ISREG(status.st_mode):
             self._latest[path] = version.contents
         return version
 
-    def _mergeable_version(self, path: str, status: os.stat_result, is_new: bool) -> FileVersion:
+    def _mergeable_version(self, path: str, status: os.stat_result) -> FileVersion:
         places = self._places
         is_of_git = places.is_of_git(path)
-        can_merge = not ("/objects/" in path or "/lfs/" in path) if is_of_git else not is_new
-        if not can_merge or places.is_over or not self._budget.has_room() or places.leaves_out(path, False):
+        is_object = is_of_git and ("/objects/" in path or "/lfs/" in path)
+        if is_object or places.is_over or not self._budget.has_room() or places.leaves_out(path, False):
             return self._version(path, status, -1)
         return self._version(path, status, _LARGEST_OF_GIT if is_of_git else _LARGEST_TEXT, only_text=not is_of_git)
 

@@ -9,9 +9,8 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Literal
 
-from takeback.store.runs.file_versions import ASKED, FOLLOWS, FOUND, LEFT, MIXED, FileVersion
+from takeback.store.runs.file_versions import ASKED, BYTECODE, FOLLOWS, FOUND, LEFT, MIXED, FileVersion
 from takeback.store.runs.trace_record import FileStamp
 from takeback.supervision.tracer.observer import (
     ChangingCall,
@@ -23,64 +22,14 @@ from takeback.supervision.tracer.outside_files import followed_outside
 from takeback.supervision.tracer.spans.file_copies import CpuBudget, FileCopies, ScannedPlaces
 from takeback.supervision.tracer.spans.file_writers import (
     CLOSED,
-    CREATED,
-    WRITTEN,
     FolderEvents,
     OtherHolders,
     mapped_files,
     open_files,
 )
+from takeback.supervision.tracer.spans.open_span import OVERDUE, OpenSpan, carry_closes
 
 _SOON, _WHILE_HELD = 0.05, 0.2
-_OVERDUE = 3.0
-"""How long a span waits for a sign that may never come, as of a `chmod` to the same mode."""
-_OVERDUE_UNHEARD = 0.25
-"""How long it waits where no close can be heard. A descriptor can escape one look, while it is duplicated."""
-
-
-class _OpenSpan:
-    __slots__ = (
-        *("at", "before_call", "closes", "ending", "found"),
-        *("holders", "is_in_place", "names", "spare_closes", "was_held"),
-    )
-
-    def __init__(self, found: os.stat_result | None) -> None:
-        self.found = self.before_call = found
-        self.at = time.monotonic()
-        """Of the latest call, or of the last time that the run was seen to hold the file."""
-        self.ending: Literal["failed", "closed"] | None = None
-        """What is known to have come of the latest call."""
-        self.closes = self.names = 0
-        """How many events of each kind the run's calls have yet to cause."""
-        self.spare_closes = 0
-        """Those that were due when the file lost its name. They come only if an open raced with that, or it failed."""
-        self.is_in_place = True
-        """The run has only opened the file that was there."""
-        self.was_held = False
-        self.holders: tuple[int, dict[int, bytes]] | None = None
-        """The file's time and the other holders' counts of writes, at the last look."""
-
-    def lose_file(self) -> int:
-        """Stop waiting for the closes of the file that is here, and return how many were due."""
-        closes, self.closes = self.closes, 0
-        self.spare_closes += closes
-        return closes
-
-    def explains(self, event: int) -> bool:
-        """Whether the run's calls account for an event."""
-        if event == WRITTEN:
-            return self.ending != "closed" or bool(self.spare_closes)
-        if event == CLOSED and self.closes:
-            self.closes -= 1
-            self.ending = None if self.closes else "closed"
-            self.was_held = False
-        elif event == CLOSED and self.spare_closes:
-            self.spare_closes -= 1
-        elif event != CLOSED and self.names:
-            self.names -= 1
-        else:  # An open of a file that was there creates it, if another of the run's processes has just deleted it.
-            return event == CREATED and bool(self.closes or self.spare_closes)
-        return True
 
 
 class FileSpans(Observer):
@@ -91,7 +40,7 @@ class FileSpans(Observer):
         self._events = FolderEvents()
         self._holders = OtherHolders(watched.pids)
         self._budget = CpuBudget(0.25, 0.02)
-        self._spans: dict[str, _OpenSpan] = {}
+        self._spans: dict[str, OpenSpan] = {}
         self._found: dict[str, FileVersion] = {}
         self._prefixes: tuple[str, ...] = ()
         self._call: ChangingCall | None = None
@@ -100,19 +49,20 @@ class FileSpans(Observer):
         self._looked_at = 0.0
 
     def before_change(self, call: ChangingCall) -> None:
+        if BYTECODE in call.path and self._places.skips_bytecode and (not call.source or BYTECODE in call.source):
+            return
         self._call, self._is_quiet = call, False
         if call.source is not None:
             self._before_new_name(call, call.source)
         elif span := self._spans.get(call.path) or self._begin_for(call):
             if span.closes:  # So that this call's events are told from those of the last.
                 self._take_events()
-            span.before_call, span.at, span.ending = call.before, time.monotonic(), None
+            span.add(call)
             if call.kind not in ("write", "metadata"):
                 span.names += 1
                 if call.kind == "delete":
                     span.lose_file()
                 self._events.watches.pop(call.path, None)
-            span.is_in_place &= call.kind == "write"
             if call.name == "open" and call.flags & os.O_ACCMODE:
                 span.closes += 1
                 if call.before and not span.holders:
@@ -123,7 +73,6 @@ class FileSpans(Observer):
     def change_failed(self, call: ChangingCall) -> None:
         for path in (call.path, call.source):
             if span := self._spans.get(path or ""):
-                span.ending = "failed"
                 if call.kind not in ("write", "metadata") and (path == call.path or call.kind != "link"):
                     span.names = max(0, span.names - 1)
                 if call.name == "open" and call.flags & os.O_ACCMODE:
@@ -152,7 +101,7 @@ class FileSpans(Observer):
 
     def _look(self) -> None:
         self._take_events()
-        if not self._is_quiet or time.monotonic() - self._looked_at > _OVERDUE:
+        if not self._is_quiet or time.monotonic() - self._looked_at > OVERDUE:
             self._end_spans()
             self._is_quiet = all(span.was_held for span in self._spans.values())
             self._looked_at = time.monotonic()
@@ -171,7 +120,7 @@ class FileSpans(Observer):
         if len(self._places.roots) == len(self._prefixes):
             return False
         self._prefixes = tuple(f"{root}/" for root in self._places.roots)
-        self.watched.record.note(FOLLOWS, roots=self._places.roots)
+        self.watched.record.note(FOLLOWS, roots=self._places.roots, skips_bytecode=self._places.skips_bytecode)
         return f"{path}/".startswith(self._prefixes)
 
     def _is_followed(self, path: str) -> bool:
@@ -179,7 +128,7 @@ class FileSpans(Observer):
             return True
         return any(f"{path}/".startswith(f"{top}/") for top in (followed_outside(self._call) if self._call else ()))
 
-    def _begin_for(self, call: ChangingCall) -> _OpenSpan | None:
+    def _begin_for(self, call: ChangingCall) -> OpenSpan | None:
         if self._is_scanned(call.path):
             return self._begin(call.path, call.before, is_recorded=True)
         is_through_link = call.before and call.before.st_nlink > 1 and call.kind in ("write", "metadata")
@@ -187,9 +136,9 @@ class FileSpans(Observer):
             return self._begin(call.path, call.before)
         return None
 
-    def _begin(self, path: str, status: os.stat_result | None, is_recorded: bool = False) -> _OpenSpan:
+    def _begin(self, path: str, status: os.stat_result | None, is_recorded: bool = False) -> OpenSpan:
         """Begin a span. Unless the call's own line in the record does so, a note has to."""
-        span = self._spans[path] = _OpenSpan(status)
+        span = self._spans[path] = OpenSpan(status)
         folder = path.rpartition("/")[0]
         if folder not in self._events.watches:
             self._events.watch(folder)
@@ -207,7 +156,7 @@ class FileSpans(Observer):
     def _before_new_name(self, call: ChangingCall, source: str) -> None:
         self._take_events()
         status = _lstat(source)
-        old, new = self._touch(source, status), self._touch(call.path, call.before)
+        old, new = self._touch(source, status, call), self._touch(call.path, call.before, call)
         if call.kind == "link":
             if new:
                 new.names += 1
@@ -217,17 +166,18 @@ class FileSpans(Observer):
             span.names += 1 + is_exchange
         # What comes from a place that is not followed has no span to say whether it is open.
         held = {inode for _, inode, _ in open_files([call.process.pid])} if new and not old else set()
-        _carry(old, new, is_exchange, status is not None and status.st_ino in held)
+        carry_closes(old, new, is_exchange, status is not None and status.st_ino in held)
         for top, moving, place in [(source, status, call.path), (call.path, call.before, source)][: 1 + is_exchange]:
             for path, below in self._contents(top, place) if moving and stat.S_ISDIR(moving.st_mode) else ():
                 moved = place + path[len(top) :]
-                there = _lstat(moved) if is_exchange else None
-                _carry(self._touch(path, below), self._touch(moved, there), False, below.st_ino in held)
+                old = self._touch(path, below, call)
+                new = self._touch(moved, _lstat(moved) if is_exchange else None, call)
+                carry_closes(old, new, False, below.st_ino in held)
 
-    def _touch(self, path: str, status: os.stat_result | None) -> _OpenSpan | None:
+    def _touch(self, path: str, status: os.stat_result | None, call: ChangingCall) -> OpenSpan | None:
         span = self._spans.get(path) or (self._begin(path, status) if self._is_followed(path) else None)
         if span:
-            span.before_call, span.at, span.ending, span.is_in_place = status, time.monotonic(), None, False
+            span.add(call)
         return span
 
     def _contents(self, top: str, place: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -271,37 +221,48 @@ class FileSpans(Observer):
             inodes = {path: status.st_ino if (status := _lstat(path)) else 0 for path in paths}
             self.watched.record.note(MIXED, paths=inodes)
 
-    def _look_for_holders(self, call: ChangingCall, span: _OpenSpan, status: os.stat_result) -> None:
+    def _look_for_holders(self, call: ChangingCall, span: OpenSpan, status: os.stat_result) -> None:
         """Look only where the file is opened as logs and databases are, since that takes a search of all processes."""
         is_shareable = call.flags & (os.O_RDWR | os.O_APPEND) and not call.flags & os.O_TRUNC
         if is_shareable and not self._places.is_of_git(call.path):
             span.holders = status.st_mtime_ns, self._holders.writes_by(status)
 
     def _end_spans(self) -> None:
-        statuses = {path: _lstat(path) for path in self._spans}
+        spans = self._spans
+        statuses = {path: _lstat(path) for path in spans}
         files = {path: status for path, status in statuses.items() if status and stat.S_ISREG(status.st_mode)}
-        held = self._held(files)
+        held, unnamed = self._held(files)
         if held is not None:
             self._note_mixed({path for path, it in files.items() if self._has_other_writer(path, it, path in held)})
         staying = files if held is None else held
-        ending = [path for path, status in statuses.items() if path not in staying and self._is_done(path, status)]
         # The run may have written and closed a file between the first look and the search for its descriptor.
-        self._end({path: _lstat(path) if path in files else statuses[path] for path in ending})
+        self._end(
+            {
+                path: _lstat(path) if path in files and not spans[path].is_closed else status
+                for path, status in statuses.items()
+                if path not in staying and self._is_done(path, status is not None)
+            }
+        )
+        for inode, link in unnamed.items():
+            self._follow_renamed(inode, link)
 
-    def _held(self, files: dict[str, os.stat_result]) -> set[str] | None:
-        """Return the files that the run can still write, or None if there is no time to look."""
+    def _held(self, files: dict[str, os.stat_result]) -> tuple[set[str] | None, dict[int, str]]:
+        """Return the files that the run can still write, or None if there is no time to look.
+
+        Any others that it holds come with them, each as its descriptor's link by its inode.
+        """
         if not files:
-            return set()
+            return set(), {}
         if not self._budget.has_room():
-            return None
+            return None, {}
         with self._budget:
             links = {inode: link for _, inode, link in open_files(self.watched.pids)}
             inodes = set(links)
             if any(self._spans[path].closes and status.st_ino not in inodes for path, status in files.items()):
                 inodes |= mapped_files(self.watched.pids)
-        for inode in links.keys() - {status.st_ino for status in files.values()}:
-            self._follow_renamed(inode, links[inode])
-        return {path for path, status in files.items() if status.st_ino in inodes}
+        for status in files.values():
+            links.pop(status.st_ino, None)
+        return {path for path, status in files.items() if status.st_ino in inodes}, links
 
     def _follow_renamed(self, inode: int, link: str) -> None:
         """Begin a span for a file that the run holds under a name that it has not used."""
@@ -316,9 +277,9 @@ class FileSpans(Observer):
         if is_held or span.was_held:
             span.at = time.monotonic()
         span.was_held = is_held
-        if is_held and span.ending == "closed" and status.st_nlink == 1 and not span.spare_closes:
+        if is_held and span.is_closed and status.st_nlink == 1 and not span.spare_closes:
             # The close that was taken for the run's was another's.
-            span.closes, span.ending = 1, None
+            span.closes, span.is_closed = 1, False
             return True
         if span.found and span.is_in_place and _access(span.found) != _access(status):
             span.is_in_place = False
@@ -333,18 +294,12 @@ class FileSpans(Observer):
         span.holders = mtime_now_ns, writes
         return mtime_now_ns != mtime_ns and any(earlier.get(pid) != count for pid, count in writes.items())
 
-    def _is_done(self, path: str, status: os.stat_result | None) -> bool:
-        """Whether the run's calls on a path that it is not seen to hold have all had their effect."""
+    def _is_done(self, path: str, exists: bool) -> bool:
         span = self._spans[path]
-        if span.ending and not span.closes:
+        if span.is_closed and not span.names:
             return True
-        waited = time.monotonic() - span.at
-        before = span.before_call
-        has_shown = (before and FileStamp.of(before)) != (status and FileStamp.of(status))
-        if has_shown and span.closes and status:
-            is_unheard = self._events.watches.get(path.rpartition("/")[0], -1) < 0
-            return waited > (_OVERDUE_UNHEARD if is_unheard else _OVERDUE)
-        return has_shown or waited > _OVERDUE
+        is_heard = self._events.watches.get(path.rpartition("/")[0], -1) >= 0
+        return span.is_done(exists, is_heard, self.watched.pids)
 
     def _end(self, statuses: dict[str, os.stat_result | None]) -> None:
         if statuses:
@@ -352,16 +307,6 @@ class FileSpans(Observer):
             left = {path: self._copies.left(path, it, self._spans.pop(path).found) for path, it in statuses.items()}
             self.watched.record.note(LEFT, versions=left)
             self._events.keep_only({path.rpartition("/")[0] for path in self._spans})
-
-
-def _carry(old: _OpenSpan | None, new: _OpenSpan | None, is_exchange: bool, is_open: bool = False) -> None:
-    """Expect the close of a file that is renamed while it is open under its new name."""
-    moving = old.lose_file() if old else int(is_open)
-    replaced = new.lose_file() if new else 0
-    if new:
-        new.closes = moving
-    if old and is_exchange:
-        old.closes = replaced
 
 
 def _is_special(path: str) -> bool:

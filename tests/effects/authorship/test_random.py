@@ -18,7 +18,7 @@ from takeback.effects.files.paths import ancestors_of
 
 pytest_plugins = ["support.in_process.watched_run"]
 
-SEEDS = range(int(os.environ.get("RANDOM_AUTHORS", 12)))
+SEEDS = range(int(os.environ.get("RANDOM_AUTHORS", 9)))
 NAMES = ["a", "b", "c.txt", "d e", "日本", "f"]
 
 

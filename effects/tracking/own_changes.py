@@ -57,8 +57,9 @@ def since(
     cursor = TraceCursor.of(state) if scan else None
     changeset = Changeset.between(blobs, snapshot, found.snapshot)
     run_began = (run.folder / "spec.json").stat().st_mtime_ns
-    since_ns = state.counted_since or (cursor.scan.began_ns if cursor else run_began)
+    since_ns = state.counted_since or run_began
     ignored = ignored_copies.noted(run.folder, since_ns) if changeset.changes else {}
+    since_ns = cursor.scan.began_ns if cursor else since_ns  # The run may have been at work during that scan.
     changeset = ignored_moves.completed(changeset, found, workspace.scope, since_ns, run_began, ignored)
     if outside := outside_changes(run, state, blobs, workspace.scope, log):
         others_before_ns = since_ns if workspace.scope.settings.ignore else min(since_ns, run_began)

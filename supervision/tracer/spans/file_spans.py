@@ -59,7 +59,7 @@ class FileSpans(Observer):
                 self._take_events()
             span.add(call)
             if call.kind not in ("write", "metadata"):
-                span.names += 1
+                span.expect_name(call.kind)
                 if call.kind == "delete":
                     span.lose_file()
                 self._events.watches.pop(call.path, None)
@@ -73,8 +73,7 @@ class FileSpans(Observer):
     def change_failed(self, call: ChangingCall) -> None:
         for path in (call.path, call.source):
             if span := self._spans.get(path or ""):
-                if call.kind not in ("write", "metadata") and (path == call.path or call.kind != "link"):
-                    span.names = max(0, span.names - 1)
+                span.expect_name(call.kind, path != call.path, -1)
                 if call.name == "open" and call.flags & os.O_ACCMODE:
                     span.closes = max(0, span.closes - 1)
         if call.name == "rename":
@@ -157,13 +156,11 @@ class FileSpans(Observer):
         self._take_events()
         status = _lstat(source)
         old, new = self._touch(source, status, call), self._touch(call.path, call.before, call)
+        for span in filter(None, (old, new)):
+            span.expect_name(call.kind, span is old)
         if call.kind == "link":
-            if new:
-                new.names += 1
             return
         is_exchange = call.kind == "exchange"
-        for span in filter(None, (old, new)):
-            span.names += 1 + is_exchange
         # What comes from a place that is not followed has no span to say whether it is open.
         held = {inode for _, inode, _ in open_files([call.process.pid])} if new and not old else set()
         carry_closes(old, new, is_exchange, status is not None and status.st_ino in held)
@@ -296,7 +293,7 @@ class FileSpans(Observer):
 
     def _is_done(self, path: str, exists: bool) -> bool:
         span = self._spans[path]
-        if span.is_closed and not span.names:
+        if span.is_closed and not (span.arrivals or span.departures):
             return True
         is_heard = self._events.watches.get(path.rpartition("/")[0], -1) >= 0
         return span.is_done(exists, is_heard, self.watched.pids)

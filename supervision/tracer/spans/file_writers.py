@@ -14,9 +14,8 @@ from takeback.supervision.tracer.spans.file_copies import CpuBudget
 
 WRITTEN, CLOSED = 0x2, 0x8
 """The kernel joins equal events that follow each other. Only the writes between them keep two closes apart."""
-CREATED = 0x100
-_NAME_CHANGED = 0x40 | 0x80 | CREATED | 0x200
-"""Moved from, moved to, created and deleted."""
+MOVED_AWAY, MOVED_HERE, CREATED, DELETED = 0x40, 0x80, 0x100, 0x200
+_NAME_CHANGED = MOVED_AWAY | MOVED_HERE | CREATED | DELETED
 _ONLY_NAMED_FILES_OF_A_FOLDER = 0x04000000 | 0x01000000
 _EVENT = struct.Struct("iIII")
 _LOOK_AGAIN_AFTER = 0.25

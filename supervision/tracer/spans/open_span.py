@@ -4,8 +4,9 @@ import os
 import time
 from collections.abc import Set
 
+from takeback.store.runs.trace_record import ChangeKind
 from takeback.supervision.tracer.observer import ChangingCall
-from takeback.supervision.tracer.spans.file_writers import CLOSED, CREATED, WRITTEN
+from takeback.supervision.tracer.spans.file_writers import CLOSED, CREATED, DELETED, MOVED_AWAY, MOVED_HERE, WRITTEN
 
 OVERDUE = 3.0
 """How long a span waits for an event that may never come."""
@@ -15,8 +16,8 @@ _OVERDUE_UNHEARD = 0.25
 
 class OpenSpan:
     __slots__ = (
-        *("at", "calls", "closes", "found", "holders", "is_closed"),
-        *("is_in_place", "names", "spare_closes", "was_held", "will_exist"),
+        *("arrivals", "at", "calls", "closes", "departures", "found", "holders"),
+        *("is_closed", "is_in_place", "spare_closes", "was_held", "will_exist"),
     )
 
     def __init__(self, found: os.stat_result | None) -> None:
@@ -27,7 +28,7 @@ class OpenSpan:
         """Those that may be under way."""
         self.will_exist: bool | None = None
         """What the latest call does to the path, if the tracer does not wait for its end."""
-        self.closes = self.names = 0
+        self.closes = self.arrivals = self.departures = 0
         """How many events of each kind are due."""
         self.spare_closes = 0
         """Those that were due when the file lost its name. They come only if an open raced with that, or it failed."""
@@ -48,6 +49,13 @@ class OpenSpan:
         elif call.kind != "write":
             self.will_exist = call.kind != "delete"
 
+    def expect_name(self, kind: ChangeKind, is_source: bool = False, count: int = 1) -> None:
+        """Count the events of a call that gives this path a file, or takes its file away."""
+        if kind in ("delete", "exchange") or (kind == "rename" and is_source):
+            self.departures = max(0, self.departures + count)
+        if kind == "exchange" or (kind in ("create", "link", "rename") and not is_source):
+            self.arrivals = max(0, self.arrivals + count)
+
     def lose_file(self) -> int:
         """Stop waiting for the closes of the file that is here, and return how many were due."""
         closes, self.closes = self.closes, 0
@@ -64,8 +72,10 @@ class OpenSpan:
             self.was_held = False
         elif event == CLOSED and self.spare_closes:
             self.spare_closes -= 1
-        elif event != CLOSED and self.names:
-            self.names -= 1
+        elif event & (CREATED | MOVED_HERE) and self.arrivals:
+            self.arrivals -= 1
+        elif event & (DELETED | MOVED_AWAY) and self.departures:
+            self.departures -= 1
         else:  # An open of a file that was there creates it, if another of the run's processes has just deleted it.
             return event == CREATED and bool(self.closes or self.spare_closes)
         return True
@@ -74,7 +84,8 @@ class OpenSpan:
         """Whether the run's calls on a path that it is not seen to hold have all had their effect."""
         if any(call.is_under_way and call.process.pid in pids for call in self.calls):
             return False
-        if self.names and self.will_exist is not None and (is_heard or exists != self.will_exist):
+        is_due = self.will_exist is not None and (self.arrivals if self.will_exist else self.departures)
+        if is_due and (is_heard or exists != self.will_exist):
             return time.monotonic() - self.at > OVERDUE
         if self.closes and exists:
             return time.monotonic() - self.at > (OVERDUE if is_heard else _OVERDUE_UNHEARD)

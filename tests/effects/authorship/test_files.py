@@ -45,7 +45,6 @@ def work(me):
 
 threads = [threading.Thread(target=work, args=[name]) for name in "wxyz"]
 [each.start() for each in threads], [each.join() for each in threads]
-open("done", "w").close()
 """
 
 
@@ -236,12 +235,26 @@ def test_the_runs_own_processes_are_never_taken_for_another(place, watched):
     write(place.path, {"a.txt": TEXT, "shared.log": "first\n"})
     before = tree(place)
     run = watched()
-    run.shell(f"{sys.executable} -BISc '{RACES}' &")
-    while not (place / "done").exists():
-        run.checkpoint(None)
+    run.shell(f"{sys.executable} -BISc '{RACES}'")
 
     assert run.take_back() == {} and run.kept == {}
     assert tree(place) == before
+
+
+def test_a_file_that_comes_and_goes_during_a_snapshot_is_the_runs(place, watched, monkeypatch):
+    def capture_meanwhile(*arguments, **options):
+        run.shell("echo x > draft")
+        found = capture(*arguments, **options)
+        run.shell("rm draft")
+        return found
+
+    run = watched()
+    with monkeypatch.context() as patch:
+        patch.setattr(workspace, "capture", capture_meanwhile)
+        run.checkpoint(None)
+
+    assert run.take_back() == {} and run.kept == {}
+    assert not os.listdir(place)
 
 
 def test_copies_are_made_only_of_what_no_snapshot_has(place, watched):

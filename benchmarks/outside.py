@@ -1,7 +1,6 @@
 """Deleting a tree outside the workspace: what storing it costs beside its first checkpoint, and the tracer's memory.
 
-Storing is what a watched deletion takes beyond that of a cache, which is not stored. As in `snapshots`,
-starting the supervisor is not in it.
+As in `snapshots`, starting the supervisor is not in it.
 """
 
 import os
@@ -9,10 +8,9 @@ import shutil
 import subprocess
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 from measure import Figure, seconds
-from snapshots import Takeback, copy_some
+from snapshots import Takeback, copy_some, medians
 
 from takeback.contract.policy.settings import WorkspaceSettings
 from takeback.effects.tracking.workspace import Workspace
@@ -50,23 +48,20 @@ class TracedDeletion:
 
 
 def compare(what: str, original: Path, scratch: Path) -> int:
-    """Show the times, and return the tracer's peak memory."""
-    trials, memory = [], 0
+    """Show the time, and return the tracer's peak memory."""
+    trials: list[tuple[float, float]] = []
+    memory = 0
     for _ in range(3):
         tree = shutil.copytree(original, scratch / "home/tree", symlinks=True)
         first = seconds(Takeback(tree, scratch / "first").first)
         bare = seconds(partial(subprocess.run, ["rm", "-r", tree], check=True))
-        cache = shutil.copytree(original, scratch / "home/.cache", symlinks=True)
-        unstored = seconds(partial(TracedDeletion(scratch / "unstored").delete, cache))
         shutil.copytree(original, tree, symlinks=True)
-        traced = TracedDeletion(scratch / "stored")
-        trials.append((first, bare, unstored, seconds(partial(traced.delete, tree))))
+        traced = TracedDeletion(scratch)
+        trials.append((seconds(partial(traced.delete, tree)), first + bare))
         assert traced.effect and "deleted" in traced.effect["summary"]
         memory = traced.tracers_memory
         shutil.rmtree(scratch)
-    first, bare, unstored, stored = map(median, zip(*trials, strict=True))
-    Figure(f"storing {what} as they are deleted, beside their first checkpoint", stored - unstored, first, 1.0).show()
-    Figure("that whole deletion, beside the checkpoint and a bare one", stored, first + bare, None).show()
+    Figure(f"deleting {what} outside, beside their first checkpoint and a bare deletion", *medians(trials), 1.0).show()
     return memory
 
 

@@ -25,6 +25,8 @@ _OPEN, _SEALED, _CONTENTS = ".open", ".sealed", ".contents"
 _CARRIED = "carried"
 _BATCH_BYTES = 2 << 20
 _SYNC_EVERY = 1.0
+_MOST_SYNCED = 16 << 20
+"""More would have to be written to the disk twice."""
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -95,7 +97,7 @@ class SpoolWriter:
 
     def sync(self) -> None:
         """Put new contents beyond a power cut's reach, at most once a second. A kill loses none in any case."""
-        if self.size > self._synced and time.monotonic() - self._synced_at >= _SYNC_EVERY:
+        if self._synced < self.size <= _MOST_SYNCED and time.monotonic() - self._synced_at >= _SYNC_EVERY:
             sync_file(self._contents)
             sync_file(self._list)
             self._synced, self._synced_at = self.size, time.monotonic()

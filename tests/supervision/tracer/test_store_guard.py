@@ -14,12 +14,13 @@ import pytest
 
 import takeback
 from support.checks.trees import tree, write
+from support.in_process import outside_run
 from support.in_process.outside_run import OutsideRun
 from support.system.other_user import NOBODY
 from takeback.effects.files import writer
 from takeback.supervision.tracer import link
 
-pytest_plugins = ["support.in_process.outside_run"]
+outside = outside_run.outside
 
 STORE = ".local/state/takeback"
 INSTALLED = ".local/share/pipx/takeback"

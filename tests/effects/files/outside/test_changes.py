@@ -11,11 +11,12 @@ import pytest
 from support.checks.repositories import repository_tree
 from support.checks.trees import tree, whole_tree, write
 from support.harness.project import until
+from support.in_process import outside_run
 from support.in_process.outside_run import OutsideRun
 from support.in_process.traced_command import python
 from takeback.store.runs.file_versions import LEFT
 
-pytest_plugins = ["support.in_process.outside_run"]
+outside = outside_run.outside
 
 LINES = "".join(f"line {number}\n" for number in range(12))
 FILES = {".bashrc": LINES, "Documents/thesis.txt": "years\n", "Documents/old/big": os.urandom(3 << 19), "empty": ""}

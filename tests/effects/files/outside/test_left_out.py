@@ -7,11 +7,12 @@ import zipfile
 import pytest
 
 from support.checks.trees import tree, write
+from support.in_process import outside_run
 from support.system.build_tools import folder_of
 from takeback.effects.files.outside.places import Places
 from takeback.store.snapshots.scope import CACHE_FOLDERS
 
-pytest_plugins = ["support.in_process.outside_run"]
+outside = outside_run.outside
 
 LEFT_OUT = [
     *("/dev/sda", "/h/.cache/pip/x", "/h/.npm/_logs/x", "/cargo/registry/x", "/cargo/.package-cache-mutate"),

@@ -7,10 +7,11 @@ import pytest
 
 from support.checks.trees import tree, write
 from support.coding_agents.model import Shell, Write
+from support.harness import console_runs
 from support.harness.console_api import Api
 from support.harness.console_runs import link_for
 
-pytest_plugins = ["support.harness.console_runs"]
+api = console_runs.api
 
 WATCHED = ("--watch", "processes")
 TRACKED_AND_NOT = """

@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from support.checks.trees import tree, write
+from support.in_process import outside_run
 from takeback.contract.policy.settings import StoreSettings
 from takeback.control.cli.main import cli
 from takeback.effects.files.changeset import Changeset
@@ -23,7 +24,7 @@ from takeback.store.maintenance.marks import Marks
 from takeback.store.shared.manifest import small_files
 from takeback.store.shared.uploader import withheld_by
 
-pytest_plugins = ["support.in_process.outside_run"]
+outside = outside_run.outside
 
 
 def collect_garbage(outside):

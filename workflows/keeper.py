@@ -142,7 +142,7 @@ class Keeper:
                 return
             memo = {names.LABEL_MEMO: setup.label, names.RUN_MEMO: setup.run_id, names.ORIGIN_MEMO: origin["runId"]}
         host = StepHost(carryover, self._inbox, Visibility(claimed.get("searchable", False), memo), start["channels"])
-        if host.step_log.rules.revision >= 2 and workflow.info().workflow_id == names.keeper_id(setup.run_id):
+        if not host.step_log.rules.began_before_0_4 and workflow.info().workflow_id == names.keeper_id(setup.run_id):
             self._inbox.pass_on = self._pass_on_if_stray
         watch = current_watch.get()
         watch.guard(host, payload.signals)

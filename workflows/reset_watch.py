@@ -54,7 +54,7 @@ class ResetWatch:
 
         The history before this one has left the signals `carried`, and had seen so many of the user's messages.
         """
-        if host.step_log.rules.revision >= 2:
+        if not host.step_log.rules.began_before_0_4:
             self._host, self.messages_seen = host, messages_seen
             host.inbox.suspended = self._is_pending
             self._carried = Counter(name for name, _ in carried) if self._is_pending else None

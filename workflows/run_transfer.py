@@ -107,7 +107,7 @@ async def hand_to_keeper(host: StepHost, aside: bool = False, at_once: bool = Fa
     setup, info = host.state.setup, workflow.info()
     payload = await pack(host)
     start: Json = {"luggage": payload.wire(), "channels": list(host.channels)}  # "luggage" is its stored key.
-    if may_wait and host.step_log.rules.revision >= 2:
+    if may_wait and not host.step_log.rules.began_before_0_4:
         if (deadline := deadline_without_keeper(host.carryover)) is None:
             start["endsAfterPending"] = as_origin()
         elif await record_journal(host, payload, deadline, as_origin()):

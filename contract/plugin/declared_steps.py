@@ -65,6 +65,11 @@ class RecoverableOptions(Model):
     """A run keeps the behaviour with which it began, so that it replays with no patch marker for each change."""
 
     @property
+    def began_before_0_4(self) -> bool:
+        """Whether the run is of the first revision, and so must go on behaving as release 0.3 did."""
+        return self.revision == 1
+
+    @property
     def raises_failures(self) -> bool:
         """Whether the workflow behaves as in plain Temporal for as long as nobody steps in."""
         return self.on_failure == "raise"

@@ -62,13 +62,13 @@ def plan(step_log: StepLog, replay: Collection[str]) -> Rewind:
         for entry in entries:
             if entry.owner not in owners:
                 kept.append(entry)
-            elif entry.kind == "message" and step_log.goes_on_faithfully and not messages[entry.owner].failed:
+            elif entry.kind == "message" and not step_log.rules.began_before_0_4 and not messages[entry.owner].failed:
                 kept.append(TraceEntry("dropped", owner=entry.owner))
         return kept
 
     before_drop = next((index for index, entry in enumerate(passed) if entry.owner in owners), len(passed))
     script = _as_script(step_log, without_dropped(passed), before_drop)
-    script += without_dropped(unmatched) if step_log.goes_on_faithfully else unmatched
+    script += unmatched if step_log.rules.began_before_0_4 else without_dropped(unmatched)
     if EVERY_TIMER in replay:
         script = timer_matching.in_full(script, {e.ref for e in script if e.timer and not e.retraced})
     dropped = [messages[owner] for owner in sorted(owners) if owner in messages and not messages[owner].failed]

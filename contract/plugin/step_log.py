@@ -268,11 +268,6 @@ class StepLog(Model):
     """What the reverts of some steps have left for those of others."""
 
     @property
-    def goes_on_faithfully(self) -> bool:
-        """Whether timers and messages are followed across a revert, which they are not in a run that 0.3 began."""
-        return self.rules.revision >= 2
-
-    @property
     def has_script(self) -> bool:
         """Whether the script has more in it than timers, and the places of dropped messages."""
         return any(entry.kind not in ("timer", "fired", "dropped") for entry in self.script)
@@ -287,7 +282,7 @@ class StepLog(Model):
     def takes_place_of(self, record: StepRecord, id: str | None) -> bool:
         """Whether a step is run in place of an undone one, also after others that were undone in their turn."""
         later: StepRecord | None = record
-        while later and later.replaces not in (id, None) and self.rules.revision >= 2:
+        while later and later.replaces not in (id, None) and not self.rules.began_before_0_4:
             later = self.records.get(later.replaces or "")
         return later is not None and later.replaces == id
 

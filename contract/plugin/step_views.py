@@ -7,7 +7,7 @@ from takeback.contract.model.reports import Affected, EffectPart, Ended, Reused,
 from takeback.contract.model.state import RunState
 from takeback.contract.plugin import next_pass
 from takeback.contract.plugin.carryover import Carryover
-from takeback.contract.plugin.declared_steps import DeclaredStep
+from takeback.contract.plugin.declared_steps import DeclaredStep, RecoverableOptions
 from takeback.contract.plugin.step_log import StepLog, StepRecord
 from takeback.contract.rules import outbox, workflow_reports
 from takeback.contract.rules.agent import reports
@@ -89,13 +89,13 @@ def affected(record: StepRecord) -> Affected:
     )
 
 
-def declare(record: StepRecord, tool: DeclaredStep, kind: str, revision: int) -> None:
+def declare(record: StepRecord, tool: DeclaredStep, kind: str, rules: RecoverableOptions) -> None:
     """Give a new record what its declaration says of a revert. It must already say how the step runs."""
     record.back_off = tool.back_off
     record.declared_journaled = tool.is_journaled
     can_journal = kind == "activity" and not record.local and record.declared_on != "name"
     is_declared = can_journal if tool.is_journaled else tool.effect != "undeclared" or kind == "signal"
-    record.undeclared = not is_declared and (revision > 1 or tool.is_journaled)
+    record.undeclared = not is_declared and (tool.is_journaled or not rules.began_before_0_4)
 
 
 def host_status(state: RunState, step_log: StepLog) -> Json:

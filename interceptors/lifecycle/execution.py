@@ -295,7 +295,7 @@ class Execution:
                 if cancelled
                 else error and f"The workflow failed: {failures.message_of(error)}"
             )
-            host.visibility.waits_for_end = error is None and rules.revision >= 2
+            host.visibility.waits_for_end = error is None and not rules.began_before_0_4
             host.send_report(
                 WorkflowEnded(failure=failure, error=error and failures.type_of(error), compensate=compensates)
             )
@@ -306,7 +306,7 @@ class Execution:
             if error and compensates:
                 error = failures.after_compensations(error, state.journal.actions, host.step_log)
         host.step_log.trace = timer_matching.without_timers(host.step_log.trace)
-        forgets_first = host.step_log.goes_on_faithfully and not (state.closed or _needs_keeper(host))
+        forgets_first = not host.step_log.rules.began_before_0_4 and not (state.closed or _needs_keeper(host))
         if forgets_first:  # It takes time, and a signal that comes meanwhile needs a run that is still open.
             await step_effects.forget(host.step_log, state.setup.key)
             await recovery.wait(lambda: host.nothing_pending)

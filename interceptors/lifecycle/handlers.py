@@ -101,7 +101,7 @@ class Handlers:
         timer_matching.take_new_message(step_log, name, args)
         entry = TraceEntry("message", owner=message.number)
         # It goes behind what came before it. Code that has returned gets it only if it starts again.
-        must_wait = step_matching.next_event(step_log) or (is_late and step_log.goes_on_faithfully)
+        must_wait = step_matching.next_event(step_log) or (is_late and not step_log.rules.began_before_0_4)
         if message.update_id is None and must_wait:
             return step_log.script.append(entry)
         message.checkpoint = self._checkpoint()
@@ -110,11 +110,11 @@ class Handlers:
 
     def _checkpoint(self) -> int | None:
         host = self._execution.host
-        return host.state.journal.checkpoints_set if host and host.step_log.goes_on_faithfully else None
+        return host.state.journal.checkpoints_set if host and not host.step_log.rules.began_before_0_4 else None
 
     def take_late(self, starts_again: bool) -> list[Signal]:
         """Remove and return the signals that the next history has to handle."""
-        if starts_again and self._step_log.goes_on_faithfully:
+        if starts_again and not self._step_log.rules.began_before_0_4:
             self.late += [(name, list(map(serialize, args))) for name, args in internals.take_buffered_signals()]
         late, self.late = self.late, []
         self._packed += late
@@ -123,7 +123,7 @@ class Handlers:
     def end(self) -> None:
         """Report the signals that the code has not handled, and from now on each that comes."""
         step_log = self._step_log
-        if self._has_ended or not step_log.goes_on_faithfully:
+        if self._has_ended or step_log.rules.began_before_0_4:
             return
         self._has_ended = True
         # A handler that the code itself leaves unfinished is the code's business. One that takeback has kept is not.
@@ -139,7 +139,7 @@ class Handlers:
     def note_return(self) -> None:
         """Note which handlers wait for a step while the gate is closed, at the moment at which the code ends."""
         host = self._execution.host
-        if host and not host.is_open and host.step_log.goes_on_faithfully:
+        if host and not host.is_open and not host.step_log.rules.began_before_0_4:
             self._kept_at_gate = {step.context.owner for step in host.steps if not step.inner} - {MAIN}
 
     @property
@@ -159,7 +159,7 @@ class Handlers:
 
         def is_leaving() -> bool:
             host = execution.host
-            if host and execution.has_returned and host.step_log.goes_on_faithfully:
+            if host and execution.has_returned and not host.step_log.rules.began_before_0_4:
                 return host.ending or not (host.needs_reconcile or host.step_log.false_ground) or execution.continues
             return execution.continues or bool(host and host.ending)
 

@@ -87,7 +87,7 @@ class LiveHost(GatedHost[Step]):
     @property
     def must_stay_held(self) -> bool:
         """Whether a person's revert has left a step of which the code can take neither that it stands nor is gone."""
-        return self.owed.hold_code or (self.step_log.rules.revision > 1 and bool(self._partly_undone()))
+        return self.owed.hold_code or (not self.step_log.rules.began_before_0_4 and bool(self._partly_undone()))
 
     def settle_owed(self, settled: Settled) -> None:
         self.needs_reconcile = self.needs_reconcile or bool(self.undone)
@@ -205,7 +205,7 @@ class LiveHost(GatedHost[Step]):
         """Note that a step's error may end the workflow, if undone steps would run again before the code gets it."""
         step_log = self.step_log
         message = step_log.messages.get(failed.owner)
-        if not step_log.goes_on_faithfully or (message and message.update_id):  # An update rolls itself back.
+        if step_log.rules.began_before_0_4 or (message and message.update_id):  # An update rolls itself back.
             return
         waiting = (step.record for step in self.steps if step.entered and step.record is not failed)
         step_log.false_ground += [record.id for record in waiting if record.undone and not record.held]
@@ -213,7 +213,8 @@ class LiveHost(GatedHost[Step]):
             step_log.failing_step, step_log.steps_at_hand_back = failed.id, step_log.steps
 
     def name_dropped(self, signals: list[NamedSignal]) -> None:
-        if signals and self.step_log.goes_on_faithfully:  # One more event could change how an older history replays.
+        # One more event could change how an older history replays.
+        if signals and not self.step_log.rules.began_before_0_4:
             self.send_report(Dropped(signals=signals))
 
     def _unpause(self) -> None:
@@ -336,7 +337,7 @@ class LiveHost(GatedHost[Step]):
         return [record for record in found if record]
 
     def _standing_after_revert(self) -> list[str]:
-        stuck = self._stuck_records() if self.step_log.rules.revision >= 2 else []
+        stuck = [] if self.step_log.rules.began_before_0_4 else self._stuck_records()
         return [record.id for record in stuck if record.stands_after_its_revert]
 
     def _partly_undone(self) -> list[StepRecord]:

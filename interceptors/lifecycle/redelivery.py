@@ -25,9 +25,9 @@ _MARGIN = 0.1
 def background_tasks(
     host: LiveHost, timers: Timers, clock: CodeClock, deliver: Deliver, has_returned: Callable[[], bool]
 ) -> list[Coroutine[Any, Any, None]]:
-    if host.step_log.goes_on_faithfully:
-        return [_follow_script(host, timers, clock, deliver, has_returned), _end_retry_at_dropped(host)]
-    return [_deliver_after_full_waits(host, deliver), _note_timers(host)]
+    if host.step_log.rules.began_before_0_4:
+        return [_deliver_after_full_waits(host, deliver), _note_timers(host)]
+    return [_follow_script(host, timers, clock, deliver, has_returned), _end_retry_at_dropped(host)]
 
 
 async def _follow_script(

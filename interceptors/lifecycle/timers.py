@@ -117,7 +117,7 @@ class Timers:
 
     def attach(self, step_log: StepLog) -> None:
         """Begin to record, with the timers that were set before the run had its step log."""
-        if not step_log.goes_on_faithfully:
+        if step_log.rules.began_before_0_4:
             return self._stop()
         self._step_log = step_log
         for timer in self._early:

@@ -100,7 +100,7 @@ class ActivityStep(Step):
         super()._join(host)
         rules, asked = host.step_log.rules, self.input.retry_policy
         self._keeps_policy = retries.keeps_policy(asked, self.tool, rules, self.framework)
-        self.is_retried = self._keeps_policy and retries.attempts_of(asked) != 1 and rules.revision > 1
+        self.is_retried = self._keeps_policy and retries.attempts_of(asked) != 1 and not rules.began_before_0_4
 
     def _choose_policy(self) -> RetryPolicy | None:
         rules = self.host.step_log.rules
@@ -143,7 +143,7 @@ class ActivityStep(Step):
             done.set_result(None)
             return done
         self._policy = self._choose_policy()
-        run_key = host.state.setup.key if host.step_log.rules.revision > 1 else None
+        run_key = None if host.step_log.rules.began_before_0_4 else host.state.setup.key
         headers = step_headers(input, released or self.record, compensates=released is not None, run_key=run_key)
         if self.is_retried:
             headers |= retries.header_for(self.record)

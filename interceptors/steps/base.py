@@ -314,7 +314,7 @@ class Step(ABC):
         record.undo = tool.undo
         record.declared_irreversible = tool.effect == "irreversible"
         self.describe(record)
-        declare(record, tool, self.kind, step_log.rules.revision)
+        declare(record, tool, self.kind, step_log.rules)
         if replacing:
             record.replaces = replacing.id
             replacing.redone = True

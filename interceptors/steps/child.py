@@ -73,7 +73,7 @@ class ChildStep(Step):
         input, rules = self.input, self.host.step_log.rules
         kept = retries.keeps_policy(input.retry_policy, self.tool, rules, self.framework)
         self.is_retried = bool(input.retry_policy) and kept and retries.attempts_of(input.retry_policy) != 1
-        self.is_retried &= rules.revision > 1
+        self.is_retried &= not rules.began_before_0_4
         headers = {**input.headers, **(retries.header_for(self.record) if self.is_retried else {})}
         input = replace(
             input,

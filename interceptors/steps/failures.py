@@ -72,7 +72,7 @@ def after_compensations(error: BaseException, meant: Iterable[Action], step_log:
         # What keeps a child run is not known here, and may be only an irreversible step.
         return action.open and action.reversible and not (record.undone or record.undeclared or record.child_is_run)
 
-    left = [] if step_log.rules.revision == 1 or is_cancelled_exception(error) else list(filter(has_failed, meant))
+    left = [] if step_log.rules.began_before_0_4 or is_cancelled_exception(error) else list(filter(has_failed, meant))
     return CompensationFailed(error, message_of(error), left) if left else error
 
 

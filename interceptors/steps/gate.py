@@ -105,7 +105,7 @@ class GatedHost(StepHost, Generic[S]):
     def trace(self, entry: TraceEntry) -> None:
         """Add an entry to the trace, with how long the code had waited on timers before it."""
         now = real_time()
-        if entry.kind != "call" and self.step_log.goes_on_faithfully:
+        if entry.kind != "call" and not self.step_log.rules.began_before_0_4:
             entry.at = self.step_log.clock or now
         needs_wait = entry.kind != "answer" and not entry.waited
         if needs_wait and not any(step.entered and step.record.id != entry.ref for step in self.steps):

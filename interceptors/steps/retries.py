@@ -28,7 +28,7 @@ def keeps_policy(
     if policy.maximum_attempts != UNLIMITED:
         return True
     is_frameworks = framework.adds_a_policy and replace(policy, non_retryable_error_types=None) == RetryPolicy()
-    return tool.effect == "undeclared" and not is_frameworks and rules.revision > 1
+    return tool.effect == "undeclared" and not is_frameworks and not rules.began_before_0_4
 
 
 def policy_for(

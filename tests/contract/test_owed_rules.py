@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from takeback.contract.plugin.back_off import LONGEST, BackOff
-from takeback.contract.plugin.declared_steps import UNDECLARED, DeclaredStep
+from takeback.contract.plugin.declared_steps import UNDECLARED, DeclaredStep, RecoverableOptions
 from takeback.contract.plugin.step_log import StepEffects, StepRecord
 from takeback.contract.plugin.step_views import affected, declare, effect_of
 
@@ -42,7 +42,7 @@ def test_a_back_off_lasts_twelve_hours_unless_it_limits_its_attempts():
 )
 def test_only_a_declared_step_that_can_journal_counts_as_reverted(tool, kind, declared_on, local, revision, advice):
     record = StepRecord("a1", "pay", declared_on, "pay", "key", {}, local=local)
-    declare(record, tool, kind, revision)
+    declare(record, tool, kind, RecoverableOptions(revision=revision))
     without_effects = effect_of(record).irreversible
     record.effects = StepEffects(["sql"], "1 row")
     with_effects = affected(record).effect.undeclared

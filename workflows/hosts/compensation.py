@@ -74,7 +74,7 @@ def arguments_for(step_log: StepLog, record: StepRecord) -> list[Any]:
 async def compensate(step_log: StepLog, record: StepRecord, attempt: int) -> None:
     """Make one attempt at a step's compensation. In a run that release 0.3 began, Temporal makes them all."""
     assert record.undo
-    if step_log.rules.revision == 1:
+    if step_log.rules.began_before_0_4:
         return await _run(step_log, record, attempt, record.undo.attempts, NO_WORKER_AFTER)
     try:
         await _run(step_log, record, attempt, 1, NO_WORKER_AFTER if record.owed else FIRST_WAIT_FOR_WORKER)

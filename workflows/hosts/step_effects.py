@@ -63,7 +63,7 @@ class StepOrders:
         record.effects = read(answer["left"])
         record.partly_undone = bool(answer["problem"] and (answer["someReverted"] or record.compensated))
         record.left_for_good = bool(answer.get("final"))
-        if answer.get("mayPass") and kind is None and self._run.book.rules.revision > 1:
+        if answer.get("mayPass") and kind is None and not self._run.book.rules.began_before_0_4:
             record.unanswered += 1
             raise MayPass(answer["problem"], uses_up_force=True)
         return answer["problem"]  # type: ignore[no-any-return]

@@ -71,7 +71,7 @@ class StepHost(Host):
         self.step_archive = step_archive.StepArchive(self.state.setup)
         self.owed = OwedCompensations(self)
         self.recovery = Recovery(Run(self.state), self, inbox, visibility)
-        if self.step_log.rules.revision >= 2:
+        if not self.step_log.rules.began_before_0_4:
             task_boundaries.keep_apart(self.landmark)
         queries.set_query_handlers(
             lambda: None if inbox.suspended else carryover, self.live_status
@@ -115,7 +115,7 @@ class StepHost(Host):
         is_partial = kind not in (None, order.action.kind) and order.action.is_of(kind)
         if is_partial:
             return await self._revert_part(record, order, kind)
-        if self.step_log.rules.revision == 1:
+        if self.step_log.rules.began_before_0_4:
             return await self.take_back(record, order.force, 1)
         return await self.owed.revert(record, order.force, holds_code=not (work and work.scope))
 
@@ -124,7 +124,9 @@ class StepHost(Host):
         action = self.state.journal.get(record.id)
         code_has_compensated = record.released_by and action.problem is None and not record.effects
         if record.child_is_run:
-            problem = await compensation.roll_back_child(record, action.moves, force, self.step_log.rules.revision > 1)
+            problem = await compensation.roll_back_child(
+                record, action.moves, force, not self.step_log.rules.began_before_0_4
+            )
             if problem is None:
                 self.mark_undone(record)
         elif code_has_compensated:

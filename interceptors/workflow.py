@@ -30,7 +30,7 @@ from takeback.interceptors.lifecycle.clock import CodeClock
 from takeback.interceptors.lifecycle.execution import Execution
 from takeback.interceptors.lifecycle.start import carried_header
 from takeback.interceptors.observe_mode import WHY_UNPROTECTED, Observer
-from takeback.interceptors.steps import failures
+from takeback.interceptors.steps import driver, failures
 from takeback.interceptors.steps.activity import ActivityStep, Input, step_headers
 from takeback.interceptors.steps.child import ChildStep, SignalStep
 from takeback.interceptors.steps.handles import ActivityHandle, ChildHandle
@@ -175,7 +175,7 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
                 ActivityStep(current, each, self.next, frameworks.read(each.activity, each.args)) for each in inputs
             ]
         for step in steps:
-            step.begin(lambda: execution.host)
+            driver.begin(step, lambda: execution.host)
         return ActivityHandle(steps, None if parts is None else framework.merge)
 
     async def start_child_workflow(self, input: StartChildWorkflowInput) -> workflow.ChildWorkflowHandle[Any, Any]:
@@ -190,7 +190,7 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
         await until(lambda: execution.host)
         assert execution.host
         step = ChildStep(current, input, self.next.start_child_workflow)
-        step.begin(lambda: execution.host)
+        driver.begin(step, lambda: execution.host)
         execution.host.children.watch(step)
         return await ChildHandle(step).started()
 
@@ -201,7 +201,7 @@ class WorkflowOutbound(WorkflowOutboundInterceptor):
             return await self.next.signal_external_workflow(input)
         execution, current = protected
         step = SignalStep(current, input, self.next.signal_external_workflow)
-        step.begin(lambda: execution.host)
+        driver.begin(step, lambda: execution.host)
         await ActivityHandle([step])
 
     async def start_nexus_operation(

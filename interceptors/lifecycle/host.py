@@ -29,7 +29,7 @@ from takeback.contract.rules import approvals
 from takeback.contract.rules.agent.reports import WHOLE_AGENT
 from takeback.contract.text import some
 from takeback.interceptors.lifecycle.child_runs import ChildRuns
-from takeback.interceptors.steps import hand_back_result
+from takeback.interceptors.steps import hand_back_result, verdicts
 from takeback.interceptors.steps.base import Step
 from takeback.interceptors.steps.child import ChildStep
 from takeback.interceptors.steps.gate import GatedHost
@@ -191,7 +191,7 @@ class LiveHost(GatedHost[Step]):
         for step in self._stopped_steps():
             if decides_for_all or (order.step and step.record is self._failed_step(order.step)):
                 has_result = order.result is not None and not hand_back_result.returns_nothing(step)
-                step.end_retries(order.raise_, json.dumps(order.result) if has_result else None)
+                verdicts.end_retries(step, order.raise_, json.dumps(order.result) if has_result else None)
                 if order.raise_:
                     self._let_fail(step.record)
         if order.step and (record := self._failed_step(order.step)).held:

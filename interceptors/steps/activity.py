@@ -20,11 +20,13 @@ from takeback.interceptors.code_context import CodeContext
 from takeback.interceptors.frameworks import openai_agents
 from takeback.interceptors.frameworks.base import Framework, StepCall
 from takeback.interceptors.steps import failures, manual_compensation, retries
-from takeback.interceptors.steps.base import DONE_BY_A_PERSON, Step
+from takeback.interceptors.steps.base import Step
 from takeback.interceptors.steps.gate import GatedHost
 from takeback.interceptors.telemetry.temporal_spans import note_span
 from takeback.workflows.hosts import compensation
 from takeback.workflows.sdk.payloads import header, raw, serialize
+
+DONE_BY_A_PERSON = "This call failed, and a person has since done it by hand."
 
 Input = StartActivityInput | StartLocalActivityInput
 
@@ -91,13 +93,13 @@ class ActivityStep(Step):
     def can_stop_retries(self) -> bool:
         # A cancel reaches a running attempt only through its heartbeats. A local activity reports no first failure.
         heartbeats = bool(getattr(self.input, "heartbeat_timeout", None))
-        return super().can_stop_retries if heartbeats else self.is_retried and not self._interrupted
+        return super().can_stop_retries if heartbeats else self.is_retried and not self.interrupted
 
     def would_have_retried(self, error: BaseException) -> bool:
         return self.is_retried and retries.were_stopped(error, self._policy)
 
-    def _join(self, host: "GatedHost[Step]") -> None:
-        super()._join(host)
+    def join(self, host: "GatedHost[Step]") -> None:
+        super().join(host)
         rules, asked = host.step_log.rules, self.input.retry_policy
         self._keeps_policy = retries.keeps_policy(asked, self.tool, rules, self.framework)
         self.is_retried = self._keeps_policy and retries.attempts_of(asked) != 1 and not rules.began_before_0_4
@@ -107,8 +109,8 @@ class ActivityStep(Step):
         final_errors = () if rules.raises_failures else rules.raises
         return retries.policy_for(self.input.retry_policy, self._keeps_policy, self.tool.safe, final_errors)
 
-    def _may_start(self) -> bool:
-        if not super()._may_start():
+    def may_start(self) -> bool:
+        if not super().may_start():
             return False
         # An activity that can itself be undone, as a deposit that undoes a withdrawal, is a step like any other.
         if self.input.activity not in self.host.compensations or self.tool.undo:
@@ -118,10 +120,9 @@ class ActivityStep(Step):
         )
         return not (self._released and (self._released.running or self._released.id in self.host.owed))
 
-    def _journal(self, replacing: StepRecord | None) -> None:
+    def before_journal(self) -> None:
         if self._released:
             self.tool, self.label = READ_ONLY, f"Undo: {self._released.label}"
-        super()._journal(replacing)
 
     def describe(self, record: StepRecord) -> None:
         input = self.input
@@ -177,7 +178,7 @@ class ActivityStep(Step):
 
     def _arguments(self) -> Sequence[Any]:
         host, args = self.host, self._fixed_args or self.input.args
-        if self._driver_started and self.framework is frameworks.PLAIN:
+        if self.driver_started and self.framework is frameworks.PLAIN:
             args = [
                 arg if serialize(arg) == then else raw(then)
                 for arg, then in zip(args, self.given.values(), strict=True)
@@ -245,10 +246,9 @@ class ActivityStep(Step):
     def deserialize_result(self, result: Stored | None) -> Any:
         return self.framework.adapt_result(self.input.args, super().deserialize_result(result))
 
-    def _deliver(self) -> None:
-        super()._deliver()
-        if self.call.role == "plumbing" and self._outcome:
-            self.host.activities |= frozenset(self.framework.tools_listed(self._outcome[0]))
+    def delivered(self, result: Any) -> None:
+        if self.call.role == "plumbing":
+            self.host.activities |= frozenset(self.framework.tools_listed(result))
 
     def result_from(self, answer: Stored | None) -> Stored:
         if answer is None and self.answers_a_model:

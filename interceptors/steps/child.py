@@ -51,7 +51,7 @@ class ChildStep(Step):
 
     @property
     def is_from_journal(self) -> bool:
-        return self.entered and self.record.id == self._matched_id
+        return self.entered and self.record.id == self.matched_id
 
     @property
     def can_stop_retries(self) -> bool:

@@ -84,9 +84,13 @@ async def _activity(
     was_refused = end and end.activity_task_failed_event_attributes.failure.application_failure_info.type == names.RESET
     if name in names.BOOKKEEPING_ACTIVITIES or step.get("reads") or was_refused:
         return None
+    completed = end is not None and end.HasField("activity_task_completed_event_attributes")
+    results = end.activity_task_completed_event_attributes.result.payloads if end else ()
+    converter = _converter_of(client, execution, event)
+    if name == names.STEP_EFFECTS_ACTIVITY:
+        return _step_order(*await converter.decode([*scheduled.input.payloads, *results]))
     if not step:
         return BranchCommand(kind="effects" if name.startswith("takeback.") else "other", name=name)
-    completed = end is not None and end.HasField("activity_task_completed_event_attributes")
     command = BranchCommand(
         kind="compensation" if "undoes" in step else "step",
         name=name,
@@ -97,21 +101,30 @@ async def _activity(
         task_queue=scheduled.task_queue.name,
         timeout=scheduled.start_to_close_timeout.ToSeconds(),
     )
+    command.args = await _stored(converter, scheduled.input.payloads)
+    if completed:
+        command.result = next(iter(await _stored(converter, results)), "null")
+    return command
+
+
+def _step_order(order: Json, answer: Json | None = None) -> BranchCommand:
+    is_whole_revert = "revert" in order and order["revert"]["kind"] is None
+    completed = is_whole_revert and answer is not None and not answer["problem"]
+    return BranchCommand(kind="effects", name=names.STEP_EFFECTS_ACTIVITY, step_id=order.get("id"), completed=completed)
+
+
+def _converter_of(client: Client, execution: WorkflowExecution, event: HistoryEvent) -> DataConverter:
+    scheduled = event.activity_task_scheduled_event_attributes
     context = ActivitySerializationContext(
         namespace=client.namespace,
         workflow_id=execution.id,
         workflow_type=execution.workflow_type,
         activity_id=scheduled.activity_id,
-        activity_type=name,
+        activity_type=scheduled.activity_type.name,
         activity_task_queue=scheduled.task_queue.name,
         is_local=False,
     )
-    converter = client.data_converter.with_context(context)
-    command.args = await _stored(converter, scheduled.input.payloads)
-    if end and completed:
-        results = await _stored(converter, end.activity_task_completed_event_attributes.result.payloads)
-        command.result = results[0] if results else "null"
-    return command
+    return client.data_converter.with_context(context)
 
 
 async def _stored(converter: DataConverter, payloads: Sequence[Payload]) -> list[Stored]:

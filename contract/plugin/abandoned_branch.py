@@ -41,6 +41,7 @@ class BranchCommand(Model):
     key: str = ""
     has_ended: bool = False
     completed: bool = False
+    """Of `effects`: it has reverted all that its step had journaled."""
     args: list[Stored] | None = None
     result: Stored | None = None
     task_queue: str | None = None

@@ -23,13 +23,22 @@ def rebuild(before: Carryover, branch: AbandonedBranch, declared_steps: Declared
     step_log = after.book
     step_log.steps += branch.started  # No later step may get the key of one of the branch's.
     with_effects = {command.step_id for command in branch.commands if command.kind == "report"}
+    # The history does not tell whether one of these has journaled more after its revert.
+    unsettled = {each.id for each in step_log.records.values() if each.in_doubt or each.timed_out}
+    unsettled |= {command.step_id or "" for command in branch.commands if command.kind == "step"}
     for command in branch.commands:
         record = step_log.records.get(command.step_id or "")
         if command.kind in ("step", "other"):
             is_known = command.args is not None and command.step_id not in with_effects
             _take_step(after, record or _new_step(after, command, declared_steps, is_known), command)
         elif command.kind == "compensation" and record:
+            record.compensated = command.completed and record.effects is not None
             _take_compensation(after, record, command.completed and not record.effects)
+        elif command.kind == "effects" and record:
+            is_complete = command.completed and record.id not in unsettled and not record.undeclared
+            is_complete = is_complete and (record.compensated or not record.undo)
+            record.effects = None if is_complete else record.effects
+            _take_compensation(after, record, is_complete)
         elif command.kind == "effects":
             for each in step_log.records.values():
                 if each.effects and not each.undone:

@@ -1,6 +1,8 @@
 """Temporal resets a run's workflow, and another worker, with an empty disk, meets it."""
 
+import sqlite3
 import uuid
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -11,8 +13,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from support.harness.plugin_worker import eventually, replay
 from support.harness.two_workers import two_workers  # noqa: F401
 from support.workflows import planned_orders
-from support.workflows.planned_orders import ChangedOrder, Ledger
+from support.workflows.planned_orders import ChangedOrder, LaterChangedOrder, Ledger
 from takeback.activities.abandoned_branches import may_still_answer
+from takeback.activities.branch_commands import is_reset
 
 
 @pytest.fixture
@@ -182,6 +185,68 @@ async def test_a_branch_that_does_not_replay_is_read_from_its_history(two_worker
     assert sorted(ledger.standing()) == ["charge:1", "charge:2", "ship"]
     await run.do("rollback")
     assert ledger.standing() == ["ship"]
+
+
+async def test_a_journal_from_the_history_knows_which_tracked_effects_were_reverted(two_workers, ledger):  # noqa: F811
+    def books(statement):
+        with closing(sqlite3.connect(ledger.folder / "books.db")) as connection, connection:
+            return connection.execute(statement).fetchall()
+
+    books("CREATE TABLE entries (id INTEGER PRIMARY KEY, amount)")
+    options = {"env": {"LEDGER": ledger.folder}, "worker": {"workflows": [LaterChangedOrder]}}
+    pair = await two_workers(planned_orders, start="a", store=ledger.folder / "store", **options)
+    run = await pair.begin("Order", ["enter 1", "enter 2", "wait"])
+    await has_done(run, 3)
+    await run.do("undo", action="a2")
+    point = await point_before(pair, run, "quote")
+    pair.worker_options.clear()
+    await pair.move_to(pair.b)
+
+    await reset(pair, run, point)
+    assert "cannot be read whole" in (await held(run))["failure"]["message"]
+    assert await run.actions() == [("Enter 1", "done"), ("Enter 2", "reverted")]
+    await run.do("rollback")
+    assert books("SELECT amount FROM entries") == []
+
+
+async def test_two_resets_with_no_worker_in_between_forget_no_step(pair, ledger):
+    run = await pair.begin("Order", ["charge 1", "charge 2", "charge 3", "wait"])
+    await has_done(run, 3)
+    first = (await run.handle.describe()).run_id
+    pair.a.wipe()
+    await reset(pair, run, await point_before(pair, run, "charge", 2, first))
+    await reset(pair, run, await point_before(pair, run, "charge", 1))
+    await pair.b.start()
+
+    await held(run)
+    await run.do("rollback")
+    assert ledger.standing() == []
+
+
+async def test_a_reset_into_the_middle_of_an_earlier_one_forgets_no_step(two_workers, ledger):  # noqa: F811
+    # With no cache, the plugin's own jobs are regular activities, so that taking a journal over spans several tasks.
+    options = {"env": {"LEDGER": ledger.folder}, "worker": {"max_cached_workflows": 0}}
+    pair = await two_workers(planned_orders, start="a", **options)
+    run = await pair.begin("Order", ["charge 1", "wait", "charge 2", "wait"])
+    await has_done(run, 1)
+    await reset(pair, run, await point_before(pair, run, "charge"))
+    await held(run)
+    history = await run.handle.fetch_history()
+    adopter = history.events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    await run.do("retry")
+    await run.handle.signal("go")
+    await has_done(run, 2)
+
+    events = (await pair.client.get_workflow_handle(run.id, run_id=adopter).fetch_history()).events
+    since = max(event.event_id for event in events if is_reset(event))
+    ends = [event.event_id for event in events[since:] if event.HasField("workflow_task_completed_event_attributes")]
+    assert len(ends) > 1
+    for end in ends:
+        await reset(pair, run, (adopter, end))
+        await held(run)
+        assert await run.actions() == [("Charge 1", "done"), ("Charge 2", "done")]
+    await run.do("rollback")
+    assert ledger.standing() == []
 
 
 @pytest.mark.long

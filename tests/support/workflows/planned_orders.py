@@ -8,7 +8,7 @@ from pathlib import Path
 from temporalio import activity, workflow
 from temporalio.exceptions import ApplicationError
 
-from takeback import Call, current_key, irreversible, read_only, recoverable, reversible
+from takeback import Call, current_key, irreversible, journaled, read_only, recoverable, reversible
 
 
 class Ledger:
@@ -43,6 +43,18 @@ def charge(amount: int) -> int:
         time.sleep(0.05)
     Ledger().write(f"charge:{amount}", current_key())
     return amount
+
+
+@reversible(undo=journaled, label="Enter {amount}")
+@activity.defn
+def enter(amount: int) -> None:
+    import sqlite3
+    from contextlib import closing
+
+    from takeback.effects import sql
+
+    with closing(sql.track(sqlite3.connect(Ledger().folder / "books.db"))) as books, books:
+        books.execute("INSERT INTO entries (amount) VALUES (?)", [amount])
 
 
 @irreversible(retry="safe")
@@ -107,6 +119,16 @@ class ChangedOrder(Plan):
     @workflow.run
     async def run(self, plan: list[str]) -> int:
         return await self.follow([plan[0], "quote", *plan[1:]])
+
+
+@recoverable(on_failure="rollback")
+@workflow.defn(name="Order")
+class LaterChangedOrder(Plan):
+    """The same, beyond their second step."""
+
+    @workflow.run
+    async def run(self, plan: list[str]) -> int:
+        return await self.follow([*plan[:2], "quote", *plan[2:]])
 
 
 WORKFLOWS = [Order]

@@ -22,8 +22,8 @@ T = TypeVar("T")
 
 current_watch: "ContextVar[ResetWatch]" = ContextVar("takeback.reset_watch")
 """How a keeper gets the watch that its interceptor has made."""
-_deals_with_resets: ContextVar[bool] = ContextVar("takeback.deals_with_resets", default=False)
-"""Set in the one task whose commands are not held back."""
+_deals_with_resets: ContextVar[float] = ContextVar("takeback.deals_with_resets", default=0)
+"""How many resets this task deals with. One more holds it back, like any other task."""
 
 
 class ResetWatch:
@@ -67,21 +67,29 @@ class ResetWatch:
     def _is_pending(self) -> bool:
         return self._host is not None and self._noticed != self._cleared
 
+    @property
+    def _holds_this_task(self) -> bool:
+        return self._is_pending and self._noticed > _deals_with_resets.get()
+
     async def run(self, work: Coroutine[Any, Any, T], adopt: Callable[[AbandonedBranch], Coroutine[Any, Any, T]]) -> T:
         """Do the work that ends this history. After a reset that is not harmless, `adopt` ends it instead."""
         if self._host is None:
             return await work
         task = asyncio.create_task(work)
-        _deals_with_resets.set(True)
+        _deals_with_resets.set(math.inf)
 
         def needs_attention() -> bool:
             return self._is_pending or task.done()
+
+        async def adopt_until_next_reset(branch: AbandonedBranch, noticed: int) -> T:
+            _deals_with_resets.set(noticed)
+            return await adopt(branch)
 
         while await until(needs_attention) and self._is_pending:
             if branch := await self._read_branch(self._host):
                 task.cancel()
                 self._host.recovery.stop()
-                task = asyncio.create_task(adopt(branch))
+                task = asyncio.create_task(adopt_until_next_reset(branch, self._noticed))
                 if await self._ends_before_next_reset(task):
                     break
                 task.cancel()  # That reset has abandoned whatever followed this adoption, so the branch is read again.
@@ -117,6 +125,7 @@ class ResetWatch:
         inbox = self._host.inbox
         inbox.transferring = True
         await until(lambda: not inbox.callers)
+        await self.cleared()
         repeats = Counter(branch.repeated) + Counter(self._carried)
         _drop_repeats(inbox.requests, self._waiting, repeats, lambda queued: names.handler(queued.command))
         if branch.journal:  # Else the reports are all that tells of the branch's effects.
@@ -125,13 +134,13 @@ class ResetWatch:
         inbox.suspended = False
 
     async def cleared(self) -> None:
-        """Before a command of the host's: wait until a reset has turned out to be harmless, and else for ever."""
-        if not _deals_with_resets.get():
+        """Before a command, or a change to the inbox: wait until a reset has proved harmless, and else for ever."""
+        if self._holds_this_task:
             await until(lambda: not self._is_pending)
 
     def once_cleared(self, start: Callable[[], Any]) -> Any:
         """The same for a command that is started with no wait. Returns its handle, or a task that stands for it."""
-        if not self._is_pending or _deals_with_resets.get():
+        if not self._holds_this_task:
             return start()
 
         async def later() -> Any:

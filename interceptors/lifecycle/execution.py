@@ -387,6 +387,7 @@ class Execution:
             clock=host.step_log.clock,
         )
         while True:
+            await self._resets.cleared()
             payload.signals += [*self._inbox.take_all(), *self.handlers.take_late(reenters)]
             if not self._encodes:
                 carried.luggage = payload

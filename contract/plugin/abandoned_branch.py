@@ -14,7 +14,6 @@ from pydantic import Field
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import Model, RunFailure
 from takeback.contract.model.named_signal import NamedSignal
-from takeback.contract.model.state import RunState
 from takeback.contract.plugin import rewinding, step_views, timer_matching
 from takeback.contract.plugin.carryover import Carryover, CarryoverPayload
 from takeback.contract.plugin.step_log import HistoryStart, StepLog, StepRecord, Stored, TraceEntry
@@ -87,12 +86,6 @@ def reopen(carryover: Carryover, at: str) -> None:
     step_log.failing_step = None
     for owed in filter(None, (record.owed for record in step_log.records.values())):
         owed.holds_code = step_log.paused = True  # The code must not build on a step that is about to go.
-
-
-def may_have_landed(state: RunState, step_log: StepLog) -> list[str]:
-    """The stuck steps that count as undone, although their abandoned attempts may have acted since."""
-    stuck = (step_log.records.get(action.id) for action in state.journal.open_actions)
-    return [each.id for each in stuck if each and each.abandoned and each.may_land and each.undone and not each.redone]
 
 
 def late_reports(step_log: StepLog, branch: AbandonedBranch) -> list[tuple[str, Json]]:

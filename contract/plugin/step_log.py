@@ -131,9 +131,13 @@ class StepRecord:
         return self.declared_journaled and not self.undeclared
 
     @property
-    def stands_after_its_revert(self) -> bool:
-        """Whether it counts as undone, and so would run again, although it has journaled an effect since."""
-        return bool(self.undone and not self.redone and self.effects and self.effects.kinds)
+    def may_stand_after_its_revert(self) -> bool:
+        """Whether it counts as undone, and so would run again, although an attempt may have acted since.
+
+        That attempt has journaled an effect, or a reset has cut it off, so that it cannot say how it ends.
+        """
+        may_have_acted = (self.effects and self.effects.kinds) or (self.abandoned and self.may_land)
+        return bool(self.undone and not self.redone and may_have_acted)
 
     @property
     def only_undeclared_part_stands(self) -> bool:

@@ -21,7 +21,7 @@ from takeback.contract.model.reports import (
 )
 from takeback.contract.model.requests import parse
 from takeback.contract.model.state import ParsedRequest
-from takeback.contract.plugin import abandoned_branch, next_pass
+from takeback.contract.plugin import next_pass
 from takeback.contract.plugin.carryover import Carryover
 from takeback.contract.plugin.declared_steps import DeclaredSteps
 from takeback.contract.plugin.step_log import StepRecord
@@ -248,27 +248,7 @@ class LiveHost(GatedHost[Step]):
         failure = self.state.failure
         if refusal := next_pass.check_replay(self.state, self.step_log, parsed.request):
             return refusal
-        is_unforced_resume = parsed.command in _FORCEABLE and not parsed.request.force
-        if is_unforced_resume and (partly_undone := self._partly_undone()):
-            again = some(record.id for record in partly_undone if record.only_undeclared_part_stands)
-            repeats = f", which runs {again} again and repeats whatever that did unrecorded" if again else ""
-            reason = (
-                f"{some(record.id for record in partly_undone)} was undone only in part, "
-                "and the workflow would go on as though all of it stood. "
-                f"Take over, put it right and hand back, or force the {parsed.command}{repeats}."
-            )
-            return Refusal(code="unsafe", reason=reason)
-        if is_unforced_resume and (in_doubt := abandoned_branch.may_have_landed(self.state, self.step_log)):
-            reason = (
-                f"{some(in_doubt)} was in flight at a reset, may have taken effect after its compensation, and would "
-                f"run again. Once you know that it has ended, revert it with --force, or force the {parsed.command}."
-            )
-            return Refusal(code="unsafe", reason=reason)
-        if is_unforced_resume and (standing := self._standing_after_revert()):
-            reason = (
-                f"{some(standing)} took effect after its revert, still stands, and would run again. "
-                f"Repeat the revert, or force the {parsed.command}."
-            )
+        if parsed.command in _FORCEABLE and not parsed.request.force and (reason := self._why_force(parsed.command)):
             return Refusal(code="unsafe", reason=reason)
         gives_result = parsed.command == "hand_back" and not parsed.request.raise_
         if gives_result and failure is None and parsed.request.result is not None:
@@ -281,6 +261,23 @@ class LiveHost(GatedHost[Step]):
         if record.running:
             return Refusal(code="in_progress", reason=f"A retry of {record.id} is still in flight. Wait for its end.")
         return hand_back_result.check_step(self.held.get(record.id), record, parsed.request.result)
+
+    def _why_force(self, command: names.Command) -> str | None:
+        """Why the code may go on only by force, if that is so. The same holds for a resume and for a retry."""
+        if partly_undone := self._partly_undone():
+            again = some(record.id for record in partly_undone if record.only_undeclared_part_stands)
+            repeats = f", which runs {again} again and repeats whatever that did unrecorded" if again else ""
+            return (
+                f"{some(record.id for record in partly_undone)} was undone only in part, "
+                "and the workflow would go on as though all of it stood. "
+                f"Take over, put it right and hand back, or force the {command}{repeats}."
+            )
+        if landed := self._landed_after_revert():
+            return (
+                f"{some(landed)} may have taken effect after its revert, and would run again. "
+                f"Once it has ended, repeat the revert, or force the {command}."
+            )
+        return None
 
     def _stopped_steps(self) -> list[Step]:
         return [step for step in self.steps if step.retries_are_stopped]
@@ -307,7 +304,7 @@ class LiveHost(GatedHost[Step]):
             "approvals": waiting,
             "retriesStopped": stopped,
             "waitsForOwed": waits_for_owed,
-            "onlyWithForce": [each for each in _FORCEABLE if self.objection(ParsedRequest(command=each))],
+            "onlyWithForce": list(_FORCEABLE) if self._why_force("resume") else [],
             **self._result_schema(),
             **self._rehearse(asked.get("rehearse")),
         }
@@ -332,16 +329,17 @@ class LiveHost(GatedHost[Step]):
         return {"resultSchema": hand_back_result.schema_of(hint)}
 
     def _stuck_records(self) -> list[StepRecord]:
-        """Those that wait for a person. An owed step is left to its compensation's attempts."""
-        found = (self.step_log.records.get(action.id) for action in self.state.journal.open_actions if not action.owed)
+        found = (self.step_log.records.get(action.id) for action in self.state.journal.open_actions)
         return [record for record in found if record]
 
-    def _standing_after_revert(self) -> list[str]:
+    def _landed_after_revert(self) -> list[str]:
         stuck = [] if self.step_log.rules.began_before_0_4 else self._stuck_records()
-        return [record.id for record in stuck if record.stands_after_its_revert]
+        return [record.id for record in stuck if record.may_stand_after_its_revert]
 
     def _partly_undone(self) -> list[StepRecord]:
-        return [record for record in self._stuck_records() if record.partly_undone]
+        """Those that wait for a person. An owed step is left to its compensation's attempts."""
+        partly = (record for record in self._stuck_records() if record.partly_undone)
+        return [record for record in partly if not self.state.journal.get(record.id).owed]
 
     def background_tasks(self) -> list[BackgroundTask]:
         own = (self._report_agent_status, self.children.follow, self._go_on_later, self._stop_retries)

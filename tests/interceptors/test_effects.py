@@ -113,7 +113,7 @@ async def test_a_step_that_has_landed_after_its_revert_is_not_run_again_unforced
     (project / "go").touch()
     await run.when(lambda status: status["onlyWithForce"] == ["resume", "retry"])
     objection = (await run.operator.rehearse(run.id, "retry", {}))["objection"]
-    assert objection["reason"].startswith("a2 took effect after its revert")
+    assert objection["reason"].startswith("a2 may have taken effect after its revert")
 
 
 async def test_a_step_that_counts_as_done_goes_on_saying_what_was_taken_back(begin, project):

@@ -302,7 +302,7 @@ async def test_a_step_that_a_reset_has_cut_off_is_not_run_again_unforced(pair, l
     await held(run)
     await run.do("rollback")
     assert await run.actions() == [("Charge 1", "stuck")]
-    assert "a1 was in flight at a reset" in (await run.refusal("retry")).reason
+    assert "a1 may have taken effect after its revert" in (await run.refusal("retry")).reason
     assert pair.ran() == [("a", "charge"), ("a", "refund")]
 
 

@@ -20,7 +20,6 @@ from takeback.contract.plugin.step_log import Stored
 
 _ENDS = ("completed", "failed", "timed_out", "canceled")
 _REPORTS = (names.EFFECTS_SIGNAL, names.SAVED_SIGNAL, names.ENDED_LATE_SIGNAL)
-_REQUESTS = {names.handler(command): command for command in names.COMMANDS}
 
 
 def is_reset(event: HistoryEvent) -> bool:
@@ -44,7 +43,7 @@ async def read(
         elif (signal := event.workflow_execution_signaled_event_attributes).signal_name == names.EFFECTS_SIGNAL:
             fields = await _fields(client, execution, event)
             commands.append(BranchCommand(kind="report", name=signal.signal_name, step_id=fields.get("id")))
-        elif command := _REQUESTS.get(signal.signal_name or _update_name(event)):
+        elif command := names.COMMAND_BY_HANDLER.get(signal.signal_name or _update_name(event)):
             commands.append(BranchCommand(kind="request", name=command.replace("_", "-")))
         elif (found := _other(event, declared_steps)) is not None:
             commands.append(BranchCommand(kind="other", name=found, has_ended=True) if found else None)

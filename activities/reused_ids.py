@@ -13,7 +13,6 @@ from takeback.contract import names
 from takeback.contract.json_type import Json
 
 _TRIES_FOR_THE_ID = 10
-_REQUESTS = {names.handler(command) for command in names.COMMANDS}
 
 
 async def move_aside(client: Client, keeper_id: str, run_id: str | None = None) -> bool:
@@ -75,7 +74,7 @@ async def pass_on(client: Client, keeper_id: str, keeper_run: str | None, reques
 async def _signal_event(client: Client, keeper: WorkflowExecution, number: int) -> HistoryEvent:
     handle = client.get_workflow_handle(keeper.id, run_id=keeper.run_id)
     async for event in handle.fetch_history_events(rpc_timeout=CALL_TIMEOUT):
-        number -= event.workflow_execution_signaled_event_attributes.signal_name in _REQUESTS
+        number -= event.workflow_execution_signaled_event_attributes.signal_name in names.COMMAND_BY_HANDLER
         if number == 0:
             return event
     raise LookupError("The signal is not in the keeper's history yet.")

@@ -213,6 +213,9 @@ def handler(command: Command) -> str:
     return f"recovery.{command}"
 
 
+COMMAND_BY_HANDLER: Final = {handler(command): command for command in COMMANDS}
+
+
 def keeper_id(run_id: str, aside: str | None = None) -> str:
     """The id of a run's keeper. One whose run id is used again moves `aside`, to an id of its own."""
     return f"{KEEPER_PREFIX}{run_id}" + (f"/{aside[:12]}" if aside else "")

@@ -23,7 +23,6 @@ from takeback.workflows.sdk.internals import Activation, ActivationJob, Activity
 REFUSED = "(refused: it was not encrypted with this server's key. See `takeback up`)"
 """In place of a name. The SDK finds nothing of that name, and quotes it in its error."""
 
-_REQUESTS = frozenset(map(names.handler, names.COMMANDS))
 _TERMINATED = "It was reset, or started without this server's key. See `takeback up`."
 _TIMEOUT = timedelta(seconds=2)
 _logger = logging.getLogger(__name__)
@@ -97,7 +96,7 @@ class TaskScreen:
 
     def _is_owners(self, name: str, payloads: Sequence[Payload], workflow: _Workflow) -> bool:
         if not payloads:
-            return name not in _REQUESTS
+            return name not in names.COMMAND_BY_HANDLER
         nonce = nonce_of(payloads[0])
         if nonce in workflow.seen or not self._are_genuine(payloads, recipient(workflow.id)):
             return False

@@ -20,11 +20,10 @@ _REPORT_SIGNALS = (
     names.PARENT_HOLDS_SIGNAL,
     names.UNHANDLED_SIGNAL,
 )
-_COMMANDS = {names.handler(command): command for command in names.COMMANDS}
 
 
 def is_ours(handler: str) -> bool:
-    return handler in _COMMANDS or handler in _REPORT_SIGNALS
+    return handler in names.COMMAND_BY_HANDLER or handler in _REPORT_SIGNALS
 
 
 class PluginInbox(Inbox):
@@ -51,7 +50,7 @@ class PluginInbox(Inbox):
     def put_first(self, signals: list[Signal]) -> None:
         """Queue the signals that the history before this one left, ahead of all others."""
         for name, args in reversed(signals):
-            if name in _COMMANDS:
-                self.requests.appendleft(QueuedRequest(_COMMANDS[name], deserialize(args[0])))
+            if name in names.COMMAND_BY_HANDLER:
+                self.requests.appendleft(QueuedRequest(names.COMMAND_BY_HANDLER[name], deserialize(args[0])))
             elif name in _REPORT_SIGNALS:
                 self.reports.appendleft((name, deserialize(args[0])))

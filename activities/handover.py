@@ -15,10 +15,10 @@ from takeback.contract.json_type import Json
 
 
 class Handover:
-    def __init__(self, client: Client, channels: list[str]) -> None:
+    def __init__(self, client: Client, namespace: NamespaceReader, channels: list[str]) -> None:
         self._client = client
         self._channels = channels
-        self._namespace = NamespaceReader(client)
+        self._namespace = namespace
 
     async def record(self, order: Json) -> Json | None:
         """Return the journal, which puts it in the history. None if the run needs its keeper now."""

@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 
 from temporalio import activity
 from temporalio.api.common.v1 import Payloads
-from temporalio.client import Client
 from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.service import RPCError
 
 from takeback.activities import abandoned_branches, child_runs, held_steps, reused_ids
 from takeback.activities.alerts import send_alert
 from takeback.activities.handover import Handover
+from takeback.activities.step_keeping import StepKeeping
 from takeback.activities.workflow_lookup import CALL_TIMEOUT, is_keeper_confirmed, start_keeper
 from takeback.contract import names
 from takeback.contract.json_type import Json
@@ -71,15 +71,19 @@ class _BackgroundWork:
 
 class PluginActivities:
     def __init__(
-        self, client: Client, rules: Mapping[str, RecoverableOptions], declared_steps: DeclaredSteps, notifier: Notifier
+        self,
+        keeping: StepKeeping,
+        rules: Mapping[str, RecoverableOptions],
+        declared_steps: DeclaredSteps,
+        notifier: Notifier,
     ) -> None:
-        self._client = client
+        self._client = keeping.client
         self._rules = rules
         self._declared_steps = declared_steps
         self._notifier = notifier
         self._searchable = (False, 0.0)
         self._background = _BackgroundWork()
-        self._handover = Handover(client, notifier.channels)
+        self._handover = Handover(keeping.client, keeping.namespace, notifier.channels)
 
     def all(self) -> list[Callable[..., Any]]:
         of_keepers: list[Callable[..., Any]] = [self.keep, self.verify_keeper, self.record_journal, self.claim_journal]

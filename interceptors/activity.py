@@ -44,6 +44,11 @@ class CurrentStep:
 _current: ContextVar[CurrentStep | None] = ContextVar("takeback.step", default=None)
 
 
+def current_step() -> CurrentStep | None:
+    """The step of the running activity, or the one that it compensates. Interceptors within this one can ask too."""
+    return _current.get()
+
+
 def current_key() -> str:
     """In an activity: the idempotency key that a step shares with its compensation.
 
@@ -126,12 +131,12 @@ class ActivityInbound(ActivityInboundInterceptor):
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         _refuse_if_reset(input)
         step = from_header(input.headers.get(names.STEP_HEADER))
-        if step is None:
-            return await self.next.execute_activity(input)
         info = activity.info()
-        began = time.monotonic()
-        current = CurrentStep(step, self._client, info.workflow_id or "")
+        current = None if step is None else CurrentStep(step, self._client, info.workflow_id or "")
         _current.set(current)
+        if current is None:
+            return await self.next.execute_activity(input)
+        began = time.monotonic()
         if "undoes" in step:
             hints = self._hints(step["undoes"])
             return await self.next.execute_activity(replace(input, args=[self._typed(a, hints) for a in input.args]))

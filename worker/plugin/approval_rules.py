@@ -15,10 +15,11 @@ from takeback.contract.json_type import Json
 from takeback.contract.plugin.declarations import Call
 from takeback.contract.plugin.step_log import Stored
 from takeback.interceptors import frameworks
+from takeback.interceptors.activity import current_step
 from takeback.interceptors.frameworks.base import StepCall
 from takeback.interceptors.steps.labels import keyed, label_of, named
 from takeback.worker.plugin.collect_declarations import Registration
-from takeback.workflows.sdk.payloads import deserialize_leniently, from_header, from_json, serialize
+from takeback.workflows.sdk.payloads import deserialize_leniently, from_json, serialize
 
 
 class ApprovalRules:
@@ -69,7 +70,7 @@ class ApprovalGuard(ActivityInboundInterceptor):
         self._rules = rules
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        step = from_header(input.headers.get(names.STEP_HEADER)) or {}
+        step = current.step if (current := current_step()) else {}
         if not (step.get("cleared") or "undoes" in step):
             info = activity.info()
             for call in frameworks.calls_in(info.activity_type, input.args):

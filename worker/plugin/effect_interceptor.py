@@ -25,10 +25,9 @@ from takeback.effects.revert import stored_steps
 from takeback.effects.revert.step_places import StepPlace
 from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.effects.revert.travelling_recorder import TravellingRecorder
-from takeback.interceptors.activity import CurrentStep, signal_run
+from takeback.interceptors.activity import current_step, signal_run
 from takeback.store.home import Home
 from takeback.worker.patches import thread_pools
-from takeback.workflows.sdk.payloads import from_header
 
 _LONGEST_WAIT = 20.0
 
@@ -45,13 +44,13 @@ class EffectsInterceptor(ActivityInboundInterceptor):
         """The entries of earlier attempts in the history, or None if they are not known."""
 
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
-        step, info = from_header(input.headers.get(names.STEP_HEADER)), activity.info()
+        current, info = current_step(), activity.info()
         worker_tables.set(self._keeping.tables)
         # A local activity's signal would come only after its workflow had gone on.
-        if step is None or "undoes" in step or info.is_local:
+        if current is None or "undoes" in current.step or info.is_local:
             find_recorder.set(lambda: None)
             return await self.next.execute_activity(input)
-        self._step, self._info = CurrentStep(step, self._keeping.client, info.workflow_id or ""), info
+        self._step, self._info = current, info
         if not (self._stays_in_home or self._keeping.store or self._is_first_attempt):
             self._earlier = await self._ask_for_earlier() if effects_loaded.is_in_use() else None
         find_recorder.set(self._open)

@@ -122,18 +122,18 @@ class RecoveryPlugin(SimplePlugin):
         check_journaled(registration, activities, config.get("activity_executor"))
         activities += missing_compensations(registration, activities)
         approval_rules = ApprovalRules(registration, client.data_converter.payload_converter)
+        on_own_server = is_embedded(client.service_client.config.target_host)
+        keeping = StepKeeping(client, self._policy.effects, self._store, on_own_server, encodes(client.data_converter))
         tracing = PluginTracing() if workflows else None
         if workflows:
             if not activities and isinstance(plugins[-1], RecoveryPlugin):
                 config["no_remote_activities"] = True  # Else it would take other workers' tasks, and fail them.
             activities += PluginActivities(
-                client, registration.rules, registration.declared_steps, self._notifier
+                keeping, registration.rules, registration.declared_steps, self._notifier
             ).all()
             activities.append(approval_rules.needs_approval)
             deployment = config.get("deployment_config")
             config["workflows"] = workflows + plugin_workflows(bool(deployment and deployment.use_worker_versioning))
-        on_own_server = is_embedded(client.service_client.config.target_host)
-        keeping = StepKeeping(client, self._policy.effects, self._store, on_own_server, encodes(client.data_converter))
         if activities:
             activities.append(step_effects_activity(keeping))
         registration.declared_steps.polls = not config.get("no_remote_activities")

@@ -187,7 +187,6 @@ RESUMED: Final = "execution.resumed"
 CANCELLED: Final = "execution.cancelled"
 COMPLETED: Final = "execution.completed"
 
-NOT_AN_OBJECT = "it must be one JSON object"
 CLOSING_NOTE: Final = "Everything stays as it is, and nothing more can be undone or redone."
 """It holds for a run whose work is kept, and for one that was rolled back."""
 

@@ -11,9 +11,15 @@ from takeback.contract.model.action_ids import MOST_NAMED, ActionIds, read_actio
 from takeback.contract.model.base import Model, Refusal, absent
 from takeback.contract.model.comparable_text import CheckpointLabel
 from takeback.contract.model.journal import Action
-from takeback.contract.names import NOT_AN_OBJECT, Command, spelling
+from takeback.contract.names import Command, spelling
 from takeback.contract.text import LABEL_LIMIT, clean
 
+UNDECODED = "takeback.undecoded"
+"""Stands for a payload that the worker could not decode."""
+_NOT_DECODED = (
+    "The run's worker cannot decode the request, so nothing was done. If that worker has no payload codec, leave out "
+    "--codec-endpoint and TEMPORAL_CODEC_ENDPOINT. Otherwise use the same codec and encryption key as it does."
+)
 PAYLOAD_LIMIT = 256_000
 
 Label = Annotated[str, AfterValidator(lambda text: clean(text, LABEL_LIMIT))]
@@ -110,8 +116,10 @@ def parse(command: Command, payload: object) -> Request | Refusal:
     if payload is None and command != "message":
         return Request()
     payload = {} if payload is None else payload
+    if payload == UNDECODED:
+        return Refusal(code="malformed", reason=_NOT_DECODED)
     if not isinstance(payload, dict):
-        return _malformed(NOT_AN_OBJECT)
+        return _malformed("it must be one JSON object")
     if len(json.dumps(payload, default=str)) > PAYLOAD_LIMIT:
         return _malformed(f"it is larger than {PAYLOAD_LIMIT:,} bytes")
     allowed = (*_OWN_FIELDS.get(command, ()), *_COMMON_FIELDS)

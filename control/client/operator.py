@@ -50,10 +50,6 @@ _NOT_YET = (names.MOVING, "TMPRL1101")
 """In the error of a query. The second is from a worker so starved of CPU that it took itself for deadlocked."""
 _NOT_TAKEN = ("closed", names.STORE_UNREACHABLE)
 """After any other error, an earlier try may have queued the message, which then needs its text."""
-_NOT_DECODED = (
-    "The run's worker cannot decode the request, so nothing was done. If that worker has no payload codec, leave out "
-    "--codec-endpoint and TEMPORAL_CODEC_ENDPOINT. Otherwise use the same codec and encryption key as it does."
-)
 
 
 class _BetweenWorkflows(Exception):
@@ -144,10 +140,7 @@ class Operator:
             raise TakebackError(error.code, error.reason + stop + unsure) from None
         if not reply["accepted"]:
             outgoing.discard_text()
-            # An object was sent, so a worker that saw none could not decode it.
-            is_undecoded = reply["code"] == "malformed" and names.NOT_AN_OBJECT in reply["reason"]
-            reason = _NOT_DECODED if is_undecoded else reply["reason"]
-            raise TakebackError(reply["code"], reason, (await self.status(run_id))["can"])
+            raise TakebackError(reply["code"], reply["reason"], (await self.status(run_id))["can"])
         return reply
 
     async def outcome(self, run_id: str, event_id: str) -> Json:

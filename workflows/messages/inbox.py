@@ -14,6 +14,7 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import Reply
+from takeback.contract.model.requests import UNDECODED
 from takeback.contract.model.state import ParsedRequest
 from takeback.workflows.sdk.internals import set_raw_signal_handler, set_raw_update_handler
 from takeback.workflows.sdk.waiting import until
@@ -95,4 +96,4 @@ def decode(payloads: tuple[object, ...]) -> object:
     try:
         return workflow.payload_converter().from_payload(payloads[0].payload)
     except Exception:
-        return _NOT_AN_OBJECT
+        return UNDECODED

@@ -16,13 +16,20 @@ def both(*labels):
 
 @pytest.fixture
 async def check(client):
-    """Whatever a check comes to, none of the workflows that its worker met may still run."""
-    met = set()
+    """Whatever a check comes to, no workflow that its worker met may still run, or be left to the collector."""
+    met, unfinished = set(), set()
 
     class Noting(WorkflowInboundInterceptor):
         def init(self, outbound):
             met.add(outbound.info().workflow_id)
             super().init(outbound)
+
+        async def execute_workflow(self, input):
+            unfinished.add(self)
+            try:
+                return await super().execute_workflow(input)
+            finally:
+                unfinished.remove(self)
 
     class Meeting(Interceptor):
         def workflow_interceptor_class(self, input):
@@ -35,6 +42,7 @@ async def check(client):
         )
 
     yield check
+    assert not unfinished
     for id in met:
         assert (await client.get_workflow_handle(id).describe()).status != WorkflowExecutionStatus.RUNNING, id
 

@@ -6,6 +6,7 @@ When the upper bound in pyproject.toml is raised, this is the module to check. I
 import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -133,7 +134,7 @@ def intercept_timers(is_wanted: Callable[[], bool], take: Callable[[AskedTimer],
 
 def intercept_time(read: Callable[[float], float | None]) -> None:
     """Let `read`, which is given the real time, answer `workflow.now()` and `time()`, unless it returns None."""
-    runtime = TEMPORALIO.get(workflow, "_Runtime.current")()
+    runtime: Any = _runtime()
     time_ns = TEMPORALIO.get(runtime, "workflow_time_ns")
 
     def intercepted() -> int:
@@ -171,7 +172,7 @@ def before_reset(notice: Callable[[], None]) -> None:
 
 def around_activations(wrapper: Callable[[Activation, Activate], Completion]) -> None:
     """Have `wrapper` make each of this workflow's activations, from the next one on."""
-    instance = TEMPORALIO.get(workflow, "_Runtime.current")()
+    instance: Any = _runtime()
     activate = TEMPORALIO.get(instance, "activate")
     instance.activate = lambda activation: wrapper(activation, activate)
 
@@ -180,6 +181,21 @@ def shutdown_check(worker: "Worker") -> Callable[[], bool]:
     """A function that says whether the worker has been asked to shut down."""
     is_set: Callable[[], bool] = TEMPORALIO.get(worker, "_shutdown_event.is_set")
     return is_set
+
+
+def tear_down_cached_workflows(worker: "Worker") -> None:
+    """End the code of the workflows that a stopped worker still has in its cache. Call it in a thread with no loop.
+
+    The SDK leaves that to the garbage collector, which may run their `finally` blocks inside another workflow.
+    """
+    from temporalio.bridge.proto.workflow_activation import RemoveFromCache, WorkflowActivation, WorkflowActivationJob
+
+    cached = TEMPORALIO.get(worker, "_workflow_worker._running_workflows")
+    while cached:
+        run_id, running = cached.popitem()
+        eviction = WorkflowActivation(run_id=run_id, jobs=[WorkflowActivationJob(remove_from_cache=RemoveFromCache())])
+        with suppress(RuntimeError):  # Its code has ignored the cancel.
+            TEMPORALIO.get(running, "activate")(eviction)
 
 
 def unwrap_tracer_provider(provider: object) -> object:

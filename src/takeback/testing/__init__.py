@@ -69,6 +69,8 @@ async def _run(check: Check, worker: Worker) -> Report:
         if not serving.done():
             # An activity that ignores its cancel must not keep the test from ending.
             await asyncio.wait([asyncio.create_task(worker.shutdown()), serving], timeout=CLEAN_UP_SECONDS)
+        if serving.done():
+            await asyncio.to_thread(internals.tear_down_cached_workflows, worker)
 
 
 def _name_of_run(main: object) -> str:

@@ -166,10 +166,7 @@ class Check:
             return
 
     async def _close(self, handle: WorkflowHandle[Any, Any], status: Json) -> None:
-        """Let the workflow end in an orderly way.
-
-        If it were terminated, its code would stay in the worker's cache, and be torn down by the garbage collector.
-        """
+        """Let the workflow end in an orderly way, so that its code does not stay in the worker's cache."""
         with suppress(TakebackError, WorkflowFailureError), warnings.catch_warnings():
             # A handler that is held ends with the workflow, and that is no fault of the user's.
             warnings.simplefilter("ignore", workflow.UnfinishedUpdateHandlersWarning)

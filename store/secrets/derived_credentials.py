@@ -16,6 +16,8 @@ from takeback.contract.secrets.names import is_secret_name
 _SHORTEST = 6
 _IN_AN_ADDRESS = re.compile(r"://[^/:@\s]*:([^\s/]+)@|password\s*=\s*(?:'((?:[^'\\]|\\.)+)'|([^\s&']+))")
 _ADDRESS = re.compile(r"(?s)postgres\S*://.*|(?:.*\s)?(?:dbname|host)=.*|\w+://[^/?]*/?")
+_MORE_THAN_AN_ADDRESS = re.compile(r"(?i);|(?:secret|token|_key)\s*=|^(?!postgres)\w+://[^:@]+:?@")
+"""Outside the passwords: a list of cookies, another secret field, or a token in the place of a user."""
 _AFTER_A_LABEL = re.compile(r'(?:[A-Za-z-]{1,16} )?(?:[A-Za-z_-]{1,24}[=:]"?)?(\S+?)"?')
 
 
@@ -55,7 +57,7 @@ def derivation_of(credential: str, environment: Mapping[str, str]) -> Derivation
 
     if parts := around(credential, [(0, len(credential))]):
         return {"parts": parts}
-    if _ADDRESS.fullmatch(credential):
+    if _is_plain_but_for_passwords(credential):
         parts = around(credential, [each.span(each.lastindex or 0) for each in _IN_AN_ADDRESS.finditer(credential)])
     elif labelled := _AFTER_A_LABEL.fullmatch(credential):
         parts = around(credential, [labelled.span(1)])
@@ -64,10 +66,15 @@ def derivation_of(credential: str, environment: Mapping[str, str]) -> Derivation
     if pair := _user_and_password(credential):
         colon = pair.index(":")
         user, password = (0, colon), (colon + 1, len(pair))
-        key_is_the_user = len(pair) - colon - 1 < _SHORTEST
+        key_is_the_user = len(pair[colon + 1 :]) <= 1  # Such an API takes no password, or an X.
         if parts := around(pair, [user, password]) or around(pair, [user if key_is_the_user else password]):
             return {"parts": parts, "basic": True}
     return None
+
+
+def _is_plain_but_for_passwords(address: str) -> bool:
+    rest = _IN_AN_ADDRESS.sub(lambda found: "://user:password@" if found[1] else "", address)
+    return bool(_ADDRESS.fullmatch(address)) and not _MORE_THAN_AN_ADDRESS.search(rest)
 
 
 def derive(derivation: Derivation, environment: Mapping[str, str]) -> str:

@@ -27,6 +27,8 @@ def basic(pair):
         lambda word: f"host=db dbname=shop password={word}/pw",
         lambda word: f"password='{word}/s3cret' dbname=shop",
         lambda word: "host=/run/postgresql dbname=shop",
+        lambda word: "postgresql://app@db/shop",
+        lambda word: f"http://app:{word}%2Fpw@proxy.test:8080",
     ],
 )
 def test_another_worker_makes_it_from_its_own_variables(spell):
@@ -46,6 +48,11 @@ def test_another_worker_makes_it_from_its_own_variables(spell):
         "postgresql://app:app@db/shop",
         "host=db password=first/pw sslpassword=in-the-code",
         "https://hooks.test/in-the-code",
+        "http://in-the-code@proxy.test:8080",
+        "http://in-the-code:@proxy.test",
+        "session=in-the-code; host=shop",
+        "host=db oauth_client_secret=in-the-code",
+        basic("first/s3cret:12345"),
     ],
 )
 def test_one_with_a_secret_that_is_in_no_variable_has_no_derivation(credential):

@@ -50,7 +50,7 @@ class StepPlace:
         }
         if store := self.store:
             kept = (name.removeprefix(self._folder) for name in store.names_under(self._folder))
-            wanted = [name for name in kept if not name.endswith(".tmp") and (with_blobs or not name.startswith(BLOB))]
+            wanted = [name for name in kept if not _is_stray(name) and (with_blobs or not name.startswith(BLOB))]
             with ThreadPoolExecutor(_AT_ONCE) as pool:
                 found = zip(wanted, pool.map(lambda name: store.get(self._folder + name), wanted), strict=True)
                 entries |= {name: data for name, data in found if data is not None}
@@ -86,6 +86,11 @@ class StepPlace:
         assert self.store and self.owner
         fields = {**self.owner, "since": time.time()}
         self.store.put(RUNS + self.run_key, json.dumps(fields).encode())
+
+
+def _is_stray(name: str) -> bool:
+    """Whether a file is half written, or has been put in a shared folder by NFS or by a file manager."""
+    return name.endswith(".tmp") or name.rpartition("/")[2].startswith((".nfs", "._", ".DS_Store"))
 
 
 def as_texts(changes: Changes) -> dict[str, str | None]:

@@ -22,6 +22,7 @@ from takeback.store.shared.step_store import StepStore
 from takeback.store.system.atomic_files import read_hint, write_json
 
 _RUN_FILE = "run.json"
+_RUN_KEY = re.compile(r"[\w-]+")
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,16 @@ class RunInStore:
 
 
 def runs_in(store: StepStore) -> list[RunInStore]:
-    """List the runs that have steps in the store. Those that were closed have none."""
-    found = (
-        (name.removeprefix(RUNS), store.get(name)) for name in store.names_under(RUNS) if not name.endswith(".tmp")
-    )
-    return [RunInStore(key, **json.loads(fields)) for key, fields in found if fields]
+    """List the runs that have steps in the store. Those that were closed have none.
+
+    A file that is damaged, or is none of takeback's, is passed over: nothing is deleted on its word.
+    """
+    runs = []
+    for name in store.names_under(RUNS):
+        if _RUN_KEY.fullmatch(key := name.removeprefix(RUNS)) and (fields := store.get(name)):
+            with suppress(ValueError, TypeError):
+                runs.append(RunInStore(key, **json.loads(fields)))
+    return runs
 
 
 def note_run_in_home(folder: Path, run_key: str, owner: Mapping[str, str | None]) -> None:
@@ -61,7 +67,7 @@ def expire(store: StepStore, run_key: str, tables: Tables | None = None, only: C
 
     Each effect first releases what it kept elsewhere. It can be repeated.
     """
-    if not re.fullmatch(r"[\w-]+", run_key):
+    if not _RUN_KEY.fullmatch(run_key):
         raise TakebackError("unknown_run", f"{run_key!r} is not the key of a run.")
     folder = f"{STEPS}{run_key}/"
     by_step: dict[str, list[str]] = {}

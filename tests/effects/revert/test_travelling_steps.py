@@ -192,6 +192,19 @@ def test_expiry_releases_and_deletes_all_of_a_run(tables, store, tmp_path):
     assert store.names_under("") == [] and (tmp_path / "mark.forgotten").exists()
 
 
+def test_files_of_others_in_the_store_stop_neither_a_revert_nor_an_expiry(tables, store, tmp_path):
+    step = TravellingStep(tables, store)
+    with step.attempt():
+        markers.mark(tmp_path / "mark")
+    for folder in {name.rpartition("/")[0] for name in store.names_under("")}:
+        for stray in (".DS_Store", ".nfs0001"):
+            store.put(f"{folder}/{stray}", b"\0\xff")
+    store.put("plugin/runs/damaged", b"{")
+    step.revert()
+    assert not (tmp_path / "mark").exists()
+    assert [run.key for run in stored_steps.runs_in(store)] == [RUN_KEY]
+
+
 @pytest.mark.parametrize("address", ["", "s3://", "gs://bucket", 7, __file__])
 def test_a_store_that_cannot_be_one_is_refused_at_once(address):
     with pytest.raises(TakebackError, match=r"A store is s3://|is not a folder"):

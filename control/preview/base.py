@@ -21,7 +21,6 @@ from takeback.contract.model.orders import (
 from takeback.contract.model.payload_redaction import redacted_request
 from takeback.contract.model.reports import Answer, Done, EffectPart, Held, Precheck, RevertReport
 from takeback.contract.model.state import ParsedRequest, RunState
-from takeback.contract.plugin.step_views import undeclared_report
 from takeback.contract.rules.revert import archive_lookup, found_databases, remaining_migrations, selection, stages
 from takeback.contract.rules.revert.precheck import PrecheckOrders
 from takeback.contract.run import Decision, Run
@@ -129,24 +128,11 @@ class PreviewRun:
             return self._read(order)
         if isinstance(order, EndStage):
             return Done() if len(actions) < ACTIONS_PREVIEWED else None
-        simulated = [
-            self._simulate_step(each) for each in (order.singly() if isinstance(order, RevertSeveral) else [order])
-        ]
+        simulated = [self._simulate(each) for each in (order.singly() if isinstance(order, RevertSeveral) else [order])]
         actions += [described for _, described in simulated if described]
         if isinstance(order, RevertSeveral):
             return RevertSeveralReport(results=[answer for answer, _ in simulated if isinstance(answer, RevertReport)])
         return simulated[0][0]
-
-    def _simulate_step(self, order: Order) -> tuple[Answer, Json | None]:
-        """Simulate an order. A step that is not declared stays stuck, even if all its effects would go."""
-        answer, described = self._simulate(order)
-        if not (isinstance(order, Revert) and isinstance(answer, RevertReport) and described and self.state.work):
-            return answer, described
-        effect = order.action.effect
-        if effect and effect.undeclared and answer.taken and self.state.work.request.kind in (None, order.action.kind):
-            answer = undeclared_report(effect)
-            described["stuck"].append(answer.problem)
-        return answer, described
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         """Return the diff of an effect outside the workspace."""

@@ -1,6 +1,7 @@
 """The `PreviewRun` of a user's workflow. It reads what the steps journaled, wherever the run keeps that."""
 
 from contextlib import closing
+from dataclasses import dataclass
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
@@ -9,6 +10,7 @@ from takeback.contract.model.journal import Action
 from takeback.contract.model.orders import Order, Revert
 from takeback.contract.model.reports import Answer, EffectPart, RevertReport
 from takeback.contract.plugin import step_entries
+from takeback.contract.plugin.step_views import undeclared_report
 from takeback.control.preview.base import PreviewRun, described_as
 from takeback.effects.base.context import PreviewState
 from takeback.effects.revert import reverter
@@ -22,22 +24,27 @@ _ELSEWHERE = "What it journaled is in the TAKEBACK_HOME of its worker, and canno
 _TOO_OLD = "What it journaled is too far back in the run to be looked at from here."
 
 
+@dataclass(frozen=True)
+class _NotOpened:
+    why: str
+    is_lost: bool = False
+    """Its store can be read from here, and lacks what the step journaled."""
+
+
 class WorkflowPreviewRun(PreviewRun):
     def __init__(self, state: Json, home: Home, preview_state: PreviewState) -> None:
         super().__init__(state)
         self._home = home
         self._preview_state = preview_state
         self._entries, self._shared_entries = step_entries.unpacked(state.get("entries"))
-        self._opened: dict[str, StepRecorder | str] = {}
-        self._lost: set[str] = set()
-        """The ids of the actions whose store can be read from here, and lacks what they journaled."""
+        self._opened: dict[str, StepRecorder | _NotOpened] = {}
 
     def diff_of(self, action: Action, kind: str | None = None) -> list[str] | None:
         recorder = self._recorder_of(action)
         if recorder is None:
             return None
-        if isinstance(recorder, str):
-            return [recorder]
+        if isinstance(recorder, _NotOpened):
+            return [recorder.why]
         return [
             line
             for stored in recorder.standing(None if kind == action.kind else kind)
@@ -46,15 +53,23 @@ class WorkflowPreviewRun(PreviewRun):
 
     def _simulate(self, order: Order) -> tuple[Answer, Json | None]:
         answer, described = super()._simulate(order)
-        recorder = self._recorder_of(order.action) if isinstance(order, Revert) else None
-        if not (isinstance(order, Revert) and recorder and described and self.state.work):
+        if not (isinstance(order, Revert) and described and self.state.work):
             return answer, described
-        if isinstance(recorder, str) and order.action.id in self._lost:
-            return RevertReport(failed=EffectPart(), problem=recorder), {**described, "stuck": [recorder]}
-        if isinstance(recorder, str):
-            return answer, {**described, "notes": [*described["notes"], recorder]}
+        action, kind = order.action, self.state.work.request.kind
+        recorder = self._recorder_of(action)
+        if isinstance(recorder, _NotOpened):
+            described["stuck" if recorder.is_lost else "notes"].append(recorder.why)
+        elif recorder:
+            described = self._describe_effects(recorder, order, kind)
+        if described["stuck"]:
+            return RevertReport(failed=EffectPart(), problem=described["stuck"][0]), described
+        if action.effect and action.effect.undeclared and kind in (None, action.kind):
+            answer = undeclared_report(action.effect)  # It stays stuck, even if all its effects would go.
+            described["stuck"].append(answer.problem)
+        return answer, described
+
+    def _describe_effects(self, recorder: StepRecorder, order: Revert, kind: str | None) -> Json:
         action = order.action
-        kind = self.state.work.request.kind
         own_undo = action.effect and kind in (None, action.kind) and action.effect.compensation
         described = {**described_as(action), "notes": [f"undo: {own_undo}"] if own_undo else []}
         for found in reversed(recorder.standing(None if kind == action.kind else kind)):
@@ -66,11 +81,9 @@ class WorkflowPreviewRun(PreviewRun):
                     continue
                 described["effects"] += seen.will
                 described["stuck"] += [f"{stored.summary}: {seen.problem}"] if seen.problem else []
-        return RevertReport(failed=EffectPart(), problem=described["stuck"][0]) if described[
-            "stuck"
-        ] else answer, described
+        return described
 
-    def _recorder_of(self, action: Action) -> StepRecorder | str | None:
+    def _recorder_of(self, action: Action) -> StepRecorder | _NotOpened | None:
         """Open what an action's step has journaled, or say why that cannot be done."""
         if action.effect is None or action.effect.kinds is None:
             return None
@@ -79,14 +92,12 @@ class WorkflowPreviewRun(PreviewRun):
             try:
                 self._opened[key] = self._open(key)
             except TakebackError as error:
-                if error.code == names.NOT_IN_STORE:
-                    self._lost.add(action.id)
-                    self._opened[key] = error.reason
-                else:
-                    self._opened[key] = f"What it journaled cannot be looked at from here. {error.reason}"
+                is_lost = error.code == names.NOT_IN_STORE
+                why = error.reason if is_lost else f"What it journaled cannot be looked at from here. {error.reason}"
+                self._opened[key] = _NotOpened(why, is_lost)
         return self._opened[key]
 
-    def _open(self, key: str) -> StepRecorder | str:
+    def _open(self, key: str) -> StepRecorder | _NotOpened:
         entries = self._entries.get(key)
         if entries is None:  # The run has archived the step. Its store is that of the others.
             addresses = (step_entries.store_of(each) for each in self._entries.values() if each)
@@ -97,10 +108,10 @@ class WorkflowPreviewRun(PreviewRun):
             recorder = StepRecorder.for_preview(self._home, key)
             if recorder.folder.exists():
                 return recorder
-            return _TOO_OLD if self._entries and not entries else _ELSEWHERE
+            return _NotOpened(_TOO_OLD if self._entries and not entries else _ELSEWHERE)
         address = step_entries.store_of(entries)
         if address and self.state.closed:
-            return "What it journaled was deleted from the store when the run closed."
+            return _NotOpened("What it journaled was deleted from the store when the run closed.")
         if store := open_store(address) if address else None:
             store.check_exists()
         place = StepPlace(self.state.setup.key, key, entries, store, ask_run=self._shared_entries.get)

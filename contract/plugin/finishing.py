@@ -17,11 +17,9 @@ from takeback.contract.text import clean
 def deadline_without_keeper(carryover: Carryover) -> datetime | None:
     """When the undo window ends, if nothing happens in the run until somebody asks. None if something is pending."""
     state, step_log = carryover.state, carryover.book
-    # An attempt that has timed out reports its end by a plain signal.
-    may_hear_of_step = any(record.timed_out and record.dispatched for record in step_log.records.values())
     # The workflows that hold archived steps stay open only for as long as the run has an open one.
     has_archive = step_log.shelved or state.journal.segments
-    if may_hear_of_step or has_archive or step_log.unfinished or step_log.landed:
+    if step_log.may_hear_of_late_end or has_archive or step_log.unfinished or step_log.landed:
         return None
     return close.window_ends(state)
 

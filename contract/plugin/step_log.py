@@ -272,6 +272,11 @@ class StepLog(Model):
     """What the reverts of some steps have left for those of others."""
 
     @property
+    def may_hear_of_late_end(self) -> bool:
+        """Whether an attempt that has timed out may still report its end, which takes an open workflow."""
+        return any(record.timed_out and record.dispatched for record in self.records.values())
+
+    @property
     def has_script(self) -> bool:
         """Whether the script has more in it than timers, and the places of dropped messages."""
         return any(entry.kind not in ("timer", "fired", "dropped") for entry in self.script)

@@ -411,7 +411,7 @@ class Execution:
 
 def _needs_keeper(host: LiveHost) -> bool:
     state = host.state
-    may_change = any(record.timed_out and record.dispatched for record in host.step_log.records.values())
+    may_change = host.step_log.may_hear_of_late_end
     return state.journal.anything_in_effect or may_change or state.state == "taken-over" or bool(state.unhandled)
 
 

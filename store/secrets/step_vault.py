@@ -49,7 +49,7 @@ class StepVault(Vault):
                 continue
             if not name.startswith(OWN_PREFIX):
                 raise missing_variable(name)
-            hint = how_to_renew({name: "that secret"}).replace("ask again with", "start the workers with")
+            hint = how_to_renew({name: "that secret"}, "start the workers")
             reason = f"It needs a secret that was in no variable, and that the history may not hold. {hint}"
             raise self._unresolved.get(name) or TakebackError("missing_credential", reason)
         return super().reveal(text, renewed)

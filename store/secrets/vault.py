@@ -23,12 +23,12 @@ def renewals_in(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name.startswith(_RENEWAL) and value}
 
 
-def how_to_renew(credentials: Mapping[str, str]) -> str:
+def how_to_renew(credentials: Mapping[str, str], how: str = "ask again") -> str:
     """Say how to give new credentials. It takes the names of references, each with what it stands for."""
     wanted = (
         _renewal_of(name) + (f" ({what})" if name.startswith(OWN_PREFIX) else "") for name, what in credentials.items()
     )
-    return f"To give new credentials, ask again with {', '.join(wanted)} set." if credentials else ""
+    return f"To give new credentials, {how} with {', '.join(wanted)} set." if credentials else ""
 
 
 def _renewal_of(name: str) -> str:

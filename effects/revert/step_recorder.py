@@ -91,9 +91,11 @@ class StepRecorder(EffectRecorder):
             stored = reverter.load_when_ended(self, found.ref)
             if stored.irreversible and skip_irreversible:
                 continue
+            # The log still says so of one whose worker is elsewhere, although that has been loaded as unknown.
+            may_land = "running" in (stored.outcome, effect_log.load(self.log, found.ref).outcome)
             report = reverter.revert_or_redo(self, stored, moves, False, force)
             if report.taken:
-                write_json(self.folder / "reverted" / stored.key, "running" if found.outcome == "running" else None)
+                write_json(self.folder / "reverted" / stored.key, "running" if may_land else None)
             else:
                 problems.append(report.problem if stored.due else f"{stored.summary}: {report.problem}")
                 self.may_pass += [] if stored.irreversible else [bool(report.may_pass)]

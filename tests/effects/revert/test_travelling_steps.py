@@ -23,7 +23,9 @@ from takeback.activities.heartbeat import in_thread
 from takeback.contract.errors import TakebackError
 from takeback.effects import commands, http, mail, sql
 from takeback.effects.revert import reverter, stored_steps, travelling_recorder
+from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.effects.revert.travelling_recorder import NotKept
+from takeback.store.home import Home
 from takeback.store.shared.step_store import open_store
 
 KEY = "sk_test_0123456789abcdef"
@@ -112,6 +114,20 @@ def test_an_effect_that_lands_after_its_revert_is_reverted_again(step, tmp_path)
         (tmp_path / "mark").write_text("late")
         entry.end()
     assert step.revert() is None and not (tmp_path / "mark").exists()
+
+
+def test_an_effect_that_ends_while_its_revert_waits_is_reverted_only_once(tables, tmp_path, monkeypatch):
+    recorder = StepRecorder(Home(tmp_path / "home"), "a" * 32, tables)
+    entry = recorder.begin(markers.Marker(path=tmp_path / "mark", text="slow"), "Mark")
+
+    def end_meanwhile(condition, timeout):
+        (tmp_path / "mark").write_text("slow")
+        entry.end()
+        return condition()
+
+    monkeypatch.setattr(reverter, "wait_until", end_meanwhile)
+    assert recorder.revert(None, False, 0, False) is None
+    assert recorder.standing() == [] and not (tmp_path / "mark").exists()
 
 
 def test_steps_that_wrote_one_resource_share_what_their_restores_learn(step, shop, api):

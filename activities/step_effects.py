@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import reduce
 
 from temporalio import activity
@@ -15,15 +15,18 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.model.reports import Delivered
-from takeback.contract.plugin import step_entries
+from takeback.contract.plugin import resources, step_entries
 from takeback.contract.plugin.step_log import StepEffects, step_names
 from takeback.effects.revert import stored_steps
+from takeback.effects.revert.backlog import Backlog
 from takeback.effects.revert.step_places import StepPlace
 from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.effects.revert.travelling_recorder import NotKept, TravellingRecorder
 from takeback.store.home import Home
 from takeback.store.maintenance.owners import STEPS, names_in
 from takeback.store.system.file_locks import locked
+
+_MOST_RESOURCES = 20
 
 
 def step_effects_activity(keeping: StepKeeping) -> Callable[[Json], Awaitable[Json]]:
@@ -52,22 +55,22 @@ class _StepOrder:
 
     def _revert(self) -> Json:
         problems, left, some_reverted, repeat_may_help = [], [], False, False
-        may_pass: list[bool] = []
+        backlog = Backlog(self._order.get("newer", ()))
         for opened in self._recorders():
             with opened as recorder:
-                problems.append(recorder.revert(**self._order["revert"]))
+                problems.append(recorder.revert(**self._order["revert"], backlog=backlog))
                 left.append(recorder.overview())
                 some_reverted |= recorder.has_reverted
-                may_pass += recorder.may_pass
                 repeat_may_help |= recorder.repeat_may_help
         problem = " ".join(filter(None, problems)) or None
+        to_put_back = resources.at_most(_MOST_RESOURCES, backlog.own)
         return {
             "problem": problem,
-            "left": asdict(reduce(step_entries.together, left)),
+            "left": asdict(replace(reduce(step_entries.together, left), resources=to_put_back)),
             "someReverted": some_reverted,
             "final": bool(problem) and not repeat_may_help,
-            # Another revert tries all that is left, and only a person may have a failed undo command run again.
-            "mayPass": bool(may_pass) and all(may_pass),
+            "mayPass": backlog.may_pass,
+            "waitsFor": [] if backlog.is_down else sorted(backlog.waits_for),
         }
 
     def _deliver(self) -> Json:

@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 from temporalio import activity
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
-from temporalio.client import Client, WorkflowQueryFailedError
-from temporalio.service import RPCError
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFailedError
+from temporalio.service import RPCError, RPCStatusCode
 
 from takeback.activities.namespace_facts import NamespaceReader
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
+from takeback.contract.plugin import history_room
 from takeback.effects.base.recorder import Tables
 from takeback.store.shared.step_store import StepStore
 
@@ -40,6 +41,20 @@ class StepKeeping:
     @cached_property
     def namespace(self) -> NamespaceReader:
         return NamespaceReader(self.client)
+
+    async def has_room(self, workflow_id: str) -> bool:
+        """Whether a run's history takes another effect. The server knows, so no worker has to answer."""
+        try:
+            found = await self.client.get_workflow_handle(workflow_id).describe(rpc_timeout=_LATE_ANSWER)
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                return True
+            raise TakebackError("unreachable", f"Nothing was done, since the run cannot be reached: {error}") from None
+        if found.status != WorkflowExecutionStatus.RUNNING:  # Its keeper is told, and continues as new by itself.
+            return True
+        info = found.raw_info
+        is_too_long = history_room.is_too_long(info.history_length, info.history_size_bytes)
+        return not (is_too_long or names.FULL_MEMO in info.memo.fields)
 
     async def ask_run(self, info: activity.Info, question: Json) -> dict[str, str]:
         """Query the workflow of an activity for entries."""

@@ -121,6 +121,7 @@ ORIGIN_MEMO: Final = "TakebackOrigin"
 TASK_MEMO: Final = "TakebackTask"
 """It says nothing. Setting it is a command, for a workflow task that must have one."""
 KEY_MEMO: Final = "TakebackKey"
+FULL_MEMO: Final = "TakebackFull"
 END_MEMO: Final = "TakebackEnd"
 """Where a workflow has left its run: with a keeper, or in its own history until the undo window ends."""
 

@@ -34,3 +34,5 @@ class OwedCompensation:
     failures: int
     holds_code: bool
     """A person has asked for it, so the workflow's code waits until it is known whether the step stands."""
+    waits_for: tuple[str, ...] = ()
+    """The resources that newer steps have to put back first."""

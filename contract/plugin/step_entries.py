@@ -13,6 +13,8 @@ from datetime import datetime
 
 from takeback.contract.plugin.step_log import StepEffects, StepLog, StepRecord
 
+EFFECT = "effect/"
+"""Begins the name of each effect's own entry."""
 IN_STORE = "in-store/"
 """Begins the name of one entry for each attempt that has written to the workers' store. Its text is the address."""
 IN_HOME = "in-home"
@@ -52,6 +54,11 @@ def store_of(entries: Mapping[str, str]) -> str | None:
 def travels(entries: Mapping[str, str]) -> bool:
     """Whether the step has effects in the history or in a store."""
     return any(name != IN_HOME for name in entries)
+
+
+def are_in_history(entries: Mapping[str, object]) -> bool:
+    """Whether the entries hold effects or their notes, and do not only say where those are."""
+    return any(name != IN_HOME and not name.startswith(IN_STORE) for name in entries)
 
 
 def together(older: StepEffects, newer: StepEffects) -> StepEffects:

@@ -36,6 +36,8 @@ class StepEffects:
     irreversible: str | None = None
     """Why it cannot be taken back, if none of it can."""
     due: str | None = None
+    resources: list[str] | None = None
+    """What its latest revert has left for later, as resources.py names it. None before a revert."""
 
 
 @dataclass

@@ -56,6 +56,8 @@ class Site:
     """How many earlier reverts and redos have reported back. It is the same when one is repeated after a crash."""
     preview: PreviewState | None = None
     """Set only in `check`."""
+    is_out_of_order: bool = False
+    """A newer step's compensation is owed, and may yet change the same thing."""
 
     @property
     def folder(self) -> Path:

@@ -19,9 +19,11 @@ defined: dict[str, type["Effect"]] = {}
 class Stuck(Exception):
     """Raised when an effect cannot be taken back. The text says why, for a person, and holds no secret."""
 
-    may_pass = False
-    """A service is down, and to try again later unasked can do no harm."""
     is_final = False
+
+
+class Unavailable(Stuck):
+    """Raised when a service is down or busy, and to try again later unasked can do no harm."""
 
 
 class TooLate(Stuck):
@@ -36,6 +38,12 @@ class Partly(Stuck):
     def __init__(self, why: str, taken: "Effect", left: "Effect") -> None:
         super().__init__(why)
         self.taken, self.left = taken, left
+
+
+def check_stays_gone(site: "Site") -> None:
+    """Raise `Stuck` if a change that a revert finds gone already may come back."""
+    if site.is_out_of_order:
+        raise Stuck("It is gone already, but the compensation of a newer step may bring it back.")
 
 
 class Effect(BaseModel, ABC):
@@ -117,6 +125,19 @@ class Effect(BaseModel, ABC):
     def paths(self) -> Sequence[str]:
         """The files that select it, as in `takeback undo PATH`."""
         return ()
+
+    @property
+    def resources(self) -> Sequence[Sequence[str]] | None:
+        """What its revert changes, each as a path such as a bucket and a key. None if that is not known.
+
+        An older effect of the same kind on one of these waits for as long as this one is owed.
+        """
+        return None
+
+    @property
+    def compares_first(self) -> bool:
+        """Whether its revert acts only on what is still as it was left, and so may be repeated unasked."""
+        return False
 
     @property
     def writes_files(self) -> bool:

@@ -14,6 +14,7 @@ from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import CloudCall, CloudEffect, ReversibleCloudEffect, code_of, pages
+from takeback.effects.cloud.failures import may_pass, unless_refused
 from takeback.effects.cloud.named_resources import OWNER_TAG, CreatedResource, ResourceIdentity
 from takeback.effects.cloud.settings_conflicts import SettingDigests, read_settings
 from takeback.store.system.atomic_files import write_file
@@ -68,12 +69,14 @@ class CreatedBucket(CreatedResource):
 
     def inspect(self, client: Any) -> ResourceIdentity:
         created = tags = None
-        with suppress(ClientError):
+        with unless_refused():
             listed = (each for page in pages(client, "list_buckets", Prefix=self.name) for each in page["Buckets"])
             created = next((each["CreationDate"].timestamp() for each in listed if each["Name"] == self.name), None)
         try:
             tags = {each["Key"]: each["Value"] for each in client.get_bucket_tagging(Bucket=self.name)["TagSet"]}
         except ClientError as error:
+            if may_pass(error):
+                raise
             tags = {} if code_of(error) == "NoSuchTagSet" else None
         return ResourceIdentity(created, tags)
 
@@ -130,6 +133,10 @@ class Upload(ReversibleCloudEffect):
         if reply:
             self.id = reply["UploadId"]
             write_file(_own_upload(call, reply["UploadId"]), b"")
+
+    @property
+    def resources(self) -> Sequence[Sequence[str]]:
+        return [["s3", self.bucket, self.key]]
 
     def preview(self, client: Any, site: Site) -> Sequence[str]:
         if not self._is_open(client):

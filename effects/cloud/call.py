@@ -13,9 +13,10 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from takeback.contract.text import some
 from takeback.effects.base.context import Site
-from takeback.effects.base.effect import Effect, Stuck
+from takeback.effects.base.effect import Effect, Stuck, Unavailable, check_stays_gone
 from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.cloud.access import HOW_TO_RENEW, Access, is_renewed
+from takeback.effects.cloud.failures import may_pass
 from takeback.store.runs import restore_markers
 
 FAILURES = (BotoCoreError, ClientError)
@@ -118,6 +119,14 @@ class ReversibleCloudEffect(CloudEffect):
     under_way_until: float = 0
     """Nobody has seen the call end, so it may yet be carried out."""
 
+    @property
+    def resources(self) -> Sequence[Sequence[str]]:
+        return [[self.access.service]]
+
+    @property
+    def compares_first(self) -> bool:
+        return True
+
     def describe(self, site: Site) -> Iterable[str]:
         return [f"+ {self.title} (in {self.access.region}, at {self.access.endpoint})"]
 
@@ -131,8 +140,9 @@ class ReversibleCloudEffect(CloudEffect):
 
     def check_absence(self, site: Site) -> None:
         """Raises `Stuck` where finding no trace of the call does not show that it has left none."""
+        check_stays_gone(site)
         if (left := self.under_way_until - time.time()) > 0:
-            raise Stuck(f"It got no reply, and may still be carried out. Try again in {math.ceil(left)} s.")
+            raise Unavailable(f"It got no reply, and may still be carried out. Try again in {math.ceil(left)} s.")
         if is_renewed(site.recorder.vault):
             raise Stuck("The renewed keys find no trace of it, but they may be those of another account.")
         if restore_markers.is_of_other_machine(site.folder):
@@ -167,7 +177,8 @@ def explaining() -> Iterator[None]:
     try:
         yield
     except FAILURES as error:
-        raise Stuck(f"{error}{remedy(error)}") from None
+        failure = Unavailable if may_pass(error) else Stuck
+        raise failure(f"{error}{remedy(error)}") from None
 
 
 def pages(client: Any, method: str, **parameters: Any) -> Iterator[dict[str, Any]]:

@@ -2,15 +2,13 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any, Self
-
-from botocore.exceptions import ClientError
 
 from takeback.contract.text import some
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import CloudCall, ReversibleCloudEffect, pages
+from takeback.effects.cloud.failures import unless_refused
 from takeback.effects.cloud.named_resources import wait_until
 
 _ENDED = ("shutting-down", "terminated")
@@ -49,6 +47,10 @@ class Instances(ReversibleCloudEffect):
     @property
     def is_empty(self) -> bool:
         return self.ids == []
+
+    @property
+    def resources(self) -> Sequence[Sequence[str]]:
+        return [["ec2", self.token]]
 
     def preview(self, client: Any, site: Site) -> Sequence[str]:
         lines = []
@@ -89,7 +91,7 @@ class Instances(ReversibleCloudEffect):
         own = {instance.get("RootDeviceName"), *self.devices}
         added = [each for each in instance.get("BlockDeviceMappings", ()) if each["DeviceName"] not in own]
         if added:
-            with suppress(ClientError):
+            with unless_refused():
                 for image in client.describe_images(ImageIds=[instance["ImageId"]])["Images"]:
                     own |= {each["DeviceName"] for each in image.get("BlockDeviceMappings", ())}
         return [each["Ebs"]["VolumeId"] for each in added if each["DeviceName"] not in own]

@@ -85,7 +85,9 @@ class CreatedResource(ReversibleCloudEffect):
         if exists or not self.under_way_until:
             self.ended = _time_of(answer) + bool(exists or reply)
         if exists:
-            found = self.inspect(call.client)
+            found = ResourceIdentity(None, None)
+            with suppress(*FAILURES):
+                found = self.inspect(call.client)
             if found.created is not None and found.created < self.began - 5:
                 self.why_not = f"Someone else created the {self.noun} at the same time, so it is never deleted."
                 return
@@ -95,6 +97,10 @@ class CreatedResource(ReversibleCloudEffect):
                     self.set_tags(call.client, {**found.tags, OWNER_TAG: call.key})
                     self.marked = True
             self.settings = self.read_settings(call.client, self.name)
+
+    @property
+    def resources(self) -> Sequence[Sequence[str]]:
+        return [[self.access.service, self.name]]
 
     def preview(self, client: Any, site: Site) -> Sequence[str]:
         if not self._is_there(client, site):

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from takeback.contract.text import size_text, some
 from takeback.effects.base.context import Site
-from takeback.effects.base.effect import Stuck
+from takeback.effects.base.effect import Stuck, check_stays_gone
 from takeback.effects.base.restored_versions import Aliases
 from takeback.effects.cloud.s3_object import ObjectState, S3Object, StoredObject
 from takeback.effects.cloud.settings_conflicts import OwnChanges
@@ -80,6 +80,7 @@ class ObjectReverter:
     def _check_whole(self, now: ObjectState) -> None:
         """Raise `Stuck` unless the object has its earlier contents, metadata and tags, as far as those can be read."""
         if not self._started.exists():
+            check_stays_gone(self.site)
             if self.change.after is None or now.etag is None:
                 self.check_absence(self.site)
         elif self.change.kept:

@@ -11,8 +11,9 @@ from urllib.parse import unquote
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import size_text, some
 from takeback.effects.base.context import Site
-from takeback.effects.base.effect import Stuck
+from takeback.effects.base.effect import Stuck, Unavailable
 from takeback.effects.cloud.call import FAILURES, CloudCall, NoWayBack, ReversibleCloudEffect, describe_error, remedy
+from takeback.effects.cloud.failures import may_pass
 from takeback.effects.cloud.object_change import ObjectChange, ObjectReverter
 from takeback.effects.cloud.s3_object import ObjectState, S3Object
 from takeback.effects.cloud.settings_conflicts import digest_of
@@ -88,6 +89,10 @@ class ObjectsEffect(ReversibleCloudEffect):
     def irreversible(self) -> str | None:
         return self.changes[0].why_not if self.changes and all(each.why_not for each in self.changes) else None
 
+    @property
+    def resources(self) -> Sequence[Sequence[str]]:
+        return [["s3", self.bucket, change.key] for change in self.changes]
+
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.title} (in {self.access.region}, at {self.access.endpoint})"
         for change in self.changes:
@@ -113,6 +118,7 @@ class ObjectsEffect(ReversibleCloudEffect):
         lines = []
         problems = []
         hint = ""
+        passing = []
         for change in self.changes:
             target = S3Object(client, self.bucket, change.key)
             try:
@@ -120,9 +126,11 @@ class ObjectsEffect(ReversibleCloudEffect):
             except (Stuck, TakebackError, client.exceptions.ClientError) as problem:
                 problems.append(f"{target}: {problem}")
                 hint = hint or remedy(problem)
+                passing += [] if change.why_not else [may_pass(problem)]
         if problems:
             others = " The call's other objects are not held up." if lines else ""
-            raise Stuck(some(problems, separator=" ") + others + hint)
+            failure = Unavailable if passing and all(passing) else Stuck
+            raise failure(some(problems, separator=" ") + others + hint)
         return [line for line in lines if line]
 
 

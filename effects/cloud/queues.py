@@ -12,6 +12,7 @@ from takeback.contract.text import count
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Stuck
 from takeback.effects.cloud.call import CloudCall, CloudEffect
+from takeback.effects.cloud.failures import unless_refused
 from takeback.effects.cloud.named_resources import OWNER_TAG, CreatedResource, ResourceIdentity, wait_until
 from takeback.effects.cloud.settings_conflicts import SettingDigests, read_settings
 from takeback.store.runs import effect_log
@@ -74,10 +75,10 @@ class CreatedQueue(CreatedResource):
         url = self._url(client)
         created = None
         tags = None
-        with suppress(ClientError, KeyError):
+        with unless_refused(), suppress(KeyError):
             attributes = client.get_queue_attributes(QueueUrl=url, AttributeNames=["CreatedTimestamp"])["Attributes"]
             created = float(attributes["CreatedTimestamp"])
-        with suppress(ClientError):
+        with unless_refused():
             tags = client.list_queue_tags(QueueUrl=url).get("Tags", {})
         return ResourceIdentity(created, tags)
 

@@ -13,6 +13,7 @@ from botocore.exceptions import ClientError
 from pydantic import BaseModel
 
 from takeback.effects.cloud.call import code_of
+from takeback.effects.cloud.failures import may_pass
 from takeback.effects.cloud.settings_conflicts import SettingDigests, digest_of
 from takeback.store.blobs.store import Blobs
 from takeback.store.snapshots.chunks import CHUNK, file_entry, stored_chunks
@@ -166,7 +167,7 @@ class S3Object:
         except ClientError as error:
             if code_of(error) in _NO_SUCH_FEATURE:
                 return {}
-            if error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500 or may_pass(error):
                 raise
             return None
 
@@ -175,7 +176,11 @@ class S3Object:
             return self._read("get_object_acl", version)
         except ClientError as error:
             # Some servers, moto among them, fail in this way for an object that has no ACL.
-            return {} if error.response["ResponseMetadata"]["HTTPStatusCode"] == 500 else None
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] == 500:
+                return {}
+            if may_pass(error):
+                raise
+            return None
 
     def _may_have_grants(self) -> bool:
         with suppress(ClientError):

@@ -8,13 +8,16 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
+from takeback.effects.base.effect import Unavailable
 from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.base.restored_versions import Aliases
+from takeback.effects.cloud.failures import may_pass
 
 SettingDigests = dict[str, str]
 """A digest of each setting that could be read."""
 
 NOT_SET = "none"
+_UNANSWERED = "unanswered"
 
 
 def digest_of(value: object) -> str:
@@ -29,6 +32,8 @@ def read_settings(readers: Mapping[str, Callable[[], Any]]) -> SettingDigests:
         except ClientError as error:
             if error.response["ResponseMetadata"]["HTTPStatusCode"] == 404:
                 settings[name] = NOT_SET
+            elif may_pass(error):
+                settings[name] = _UNANSWERED
     return settings
 
 
@@ -42,11 +47,15 @@ class OwnChanges:
 
     def note(self, before: SettingDigests, after: SettingDigests) -> None:
         for name in before.keys() & after.keys():
-            self._aliases(name).add(after[name], before[name])
+            if _UNANSWERED not in (before[name], after[name]):
+                self._aliases(name).add(after[name], before[name])
 
     def others(self, left: SettingDigests, now: SettingDigests) -> list[str]:
         """The names of the settings that someone else has changed."""
-        return sorted(name for name in left.keys() & now.keys() if left[name] not in self._aliases(name).of(now[name]))
+        names = sorted(name for name in left.keys() & now.keys() if left[name] != _UNANSWERED)
+        if unread := [name for name in names if now[name] == _UNANSWERED]:
+            raise Unavailable(f"The service does not show the {unread[0]} of the {self.resource} just now.")
+        return [name for name in names if left[name] not in self._aliases(name).of(now[name])]
 
     def _aliases(self, name: str) -> Aliases:
         run = self.recorder.run.key if self.recorder.run else "steps"  # A workflow's steps have a recorder each.

@@ -1,5 +1,6 @@
 """Running an undo command. Nothing says that it is safe to repeat, so each start is stored before it happens."""
 
+import errno
 import json
 import os
 import signal
@@ -17,7 +18,7 @@ from takeback.contract import names
 from takeback.contract.secrets.names import secrets_in
 from takeback.contract.text import REDACTED, clean
 from takeback.effects.base.context import Site
-from takeback.effects.base.effect import Stuck
+from takeback.effects.base.effect import Stuck, Unavailable
 from takeback.effects.base.recorder import EffectRecorder
 from takeback.store.system.atomic_files import read_json, write_json
 from takeback.store.system.file_locks import locked
@@ -26,6 +27,7 @@ from takeback.store.system.process_id import identify, is_alive, pid_of
 DEFAULT_LIMIT = 600.0
 _RUN_VARIABLES = (names.RUN_VARIABLE, names.LAUNCH_VARIABLE)
 """With these, the undo command would count as one of the agent's processes."""
+_BUSY = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETXTBSY)
 _OUTPUT_READ = 16384
 _OUTPUT_SHOWN = 300
 
@@ -41,6 +43,8 @@ class _Start:
     known: bool = False
     """It ended by itself, and was seen to."""
     problem: str | None = "The worker stopped while its undo command ran."
+    may_pass: bool = False
+    """It never started, or has asked to be run again, as `sysexits.h` defines."""
 
     @classmethod
     def read(cls, site: Site) -> Self | None:
@@ -100,7 +104,7 @@ class UndoCommand(BaseModel, defer_build=True):
         if start.problem is None:
             return f"Its undo command succeeded: {self.line}"
         if start.known:
-            raise Stuck(start.problem)
+            raise Unavailable(start.problem) if start.may_pass else Stuck(start.problem)
         raise Stuck(f"{start.problem} Its outcome is unknown, so it is not repeated. --force repeats it: {self.line}")
 
     def _execute(self, site: Site, folder: str) -> _Start:
@@ -128,7 +132,7 @@ class UndoCommand(BaseModel, defer_build=True):
                 )
             except OSError as error:
                 problem = f"Its undo command could not be started ({error.strerror}): {self.line}"
-                return replace(start, known=True, problem=problem)
+                return replace(start, known=True, problem=problem, may_pass=error.errno in _BUSY)
             with suppress(OSError):  # It runs by now, so it is waited for in any case.
                 start = replace(start, process=identify(process.pid)).write(site)
             try:
@@ -141,7 +145,7 @@ class UndoCommand(BaseModel, defer_build=True):
                 return replace(start, problem=f"Its undo command was killed by signal {-status}.")
             said = _output_tail(output, [*vault.secrets(), *secrets_in(environment)])
         failure = f"Its undo command exited with status {status}{said and ': '}{said or '.'}"
-        return replace(start, known=True, problem=failure if status else None)
+        return replace(start, known=True, problem=failure if status else None, may_pass=status == os.EX_TEMPFAIL)
 
 
 def request_of(site: Site) -> str:

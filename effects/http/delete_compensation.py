@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 
 from takeback.effects.base.context import Site
-from takeback.effects.base.effect import Stuck
+from takeback.effects.base.effect import Stuck, check_stays_gone
 from takeback.effects.http.compare import ResourceComparison, reading
 from takeback.effects.http.edits import changed_fields
 from takeback.effects.http.idempotency import Key, send_once
@@ -48,6 +48,8 @@ class Deletion(ResourceComparison):
                 return None
             self.check(now)
             write_file(self._was_read, b"")
+        elif self.observed.after and not self._was_read.exists():
+            check_stays_gone(self.site)
         response = self._delete(now, tag)
         if response.status_code in GONE:
             self._check_gone(response, now)

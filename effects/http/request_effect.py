@@ -9,7 +9,7 @@ from pathlib import Path
 from takeback.effects.base.context import Site
 from takeback.effects.base.effect import Effect, Stuck
 from takeback.effects.http import edits
-from takeback.effects.http.compare import Observed, ResourceComparison, previewed_writes
+from takeback.effects.http.compare import DESTRUCTIVE, Observed, ResourceComparison, previewed_writes
 from takeback.effects.http.delete_compensation import Deletion
 from takeback.effects.http.idempotency import Key, send_once
 from takeback.effects.http.redaction import as_bytes, shown
@@ -20,6 +20,11 @@ from takeback.store.system.atomic_files import read_json, write_json
 _LARGEST_MASK = 20_000
 _OLDER = "Its idempotency key had been used before the run, so it changed nothing."
 _REPEAT = "It shares its idempotency key with another request, and they are compensated once."
+
+
+def path_of(url: str) -> list[str]:
+    """The host of an address, and the parts of its path."""
+    return url.partition("?")[0].partition("://")[2].rstrip("/").split("/")
 
 
 class RequestEffect(Effect):
@@ -49,6 +54,19 @@ class RequestEffect(Effect):
     @property
     def irreversible(self) -> str | None:
         return self.why_not
+
+    @property
+    def resources(self) -> Sequence[Sequence[str]]:
+        if self.undo is None:
+            return ()
+        path = path_of(self.undo.url)
+        sets_it_back = self.compares_first or path == path_of(self.url)
+        # Any other adds something below that address, as one refund among many does.
+        return [path if sets_it_back else [*path, str(self.at)]]
+
+    @property
+    def compares_first(self) -> bool:
+        return self.undo is not None and self.undo.method in DESTRUCTIVE
 
     @property
     def is_confirmed(self) -> bool:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from takeback.contract.bounded_parsing import check_depth, parse_json
 from takeback.contract.text import some
 from takeback.effects.base.context import Site
-from takeback.effects.base.effect import Stuck
+from takeback.effects.base.effect import Stuck, check_stays_gone
 from takeback.effects.base.restored_versions import Aliases
 from takeback.effects.files.line_matching import unified_hunks
 from takeback.effects.http.delete_compensation import IF_HANDLED
 from takeback.effects.http.edits import stamps_of
 from takeback.effects.http.idempotency import Key, send_once
 from takeback.effects.http.redaction import as_bytes, shown, unredact
-from takeback.effects.http.request_effect import RequestEffect
+from takeback.effects.http.request_effect import RequestEffect, path_of
 from takeback.effects.http.sending import GONE, StoredRequest, fetch, refused
 from takeback.effects.http.stored_body import StoredBody, parsed, previewed_bodies
 from takeback.store.system.atomic_files import write_json
@@ -43,6 +43,14 @@ class RestoreEffect(RequestEffect):
     sent: StoredBody | None = None
     after: StoredBody | None = None
     ignore: Sequence[str] = ()
+
+    @property
+    def resources(self) -> Sequence[Sequence[str]]:
+        return [path_of(self.read.url)]
+
+    @property
+    def compares_first(self) -> bool:
+        return True
 
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.method} {self.url} ({self.status or 'no reply'})"
@@ -99,6 +107,8 @@ class RestoreEffect(RequestEffect):
     def _is_needed(self, site: Site, now: _State) -> bool:
         if self._load(site, self.before).digest in self._aliases(site).of(now.digest):
             self._check_not_under_way(site, now)
+            if not (site.folder / "sent").exists():
+                check_stays_gone(site)
             return False
         if self._is_ours(site, now):
             return True

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from takeback.contract.policy.http import Http, covers
 from takeback.contract.text import count
-from takeback.effects.base.effect import Stuck
+from takeback.effects.base.effect import Stuck, Unavailable
 from takeback.effects.base.proxies import proxy_for
 from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.base.socket_deadline import SocketDeadline
@@ -27,10 +27,8 @@ _TRANSIENT = (408, 425, 429, 500, 502, 503, 504)
 _MOST_REDIRECTS = 5
 
 
-class RequestUnanswered(Stuck):
+class RequestUnanswered(Unavailable):
     """Every attempt ended with no reply, or with a transient error."""
-
-    may_pass = True
 
 
 class StoredRequest(BaseModel):

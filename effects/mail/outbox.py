@@ -64,6 +64,10 @@ class HeldMail(Effect):
     def due(self) -> datetime:
         return self.until
 
+    @property
+    def resources(self) -> Sequence[Sequence[str]]:
+        return ()
+
     def describe(self, site: Site) -> Iterable[str]:
         yield self._describe_delivery(Delivery.read(site))
         yield from (f"+{line}" for line in message.shown(self._data(site), self.blind))

@@ -14,7 +14,7 @@ from takeback.contract.model.reports import Delivered, EffectPart, RevertReport
 from takeback.effects.base import registry
 from takeback.effects.base.context import Outcome, PreviewState, Site
 from takeback.effects.base.disk_full import retry_while_disk_full
-from takeback.effects.base.effect import Effect, Partly, Stuck
+from takeback.effects.base.effect import Effect, Partly, Stuck, Unavailable
 from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.revert import found_databases
 from takeback.store.runs import effect_log, restore_markers
@@ -70,6 +70,7 @@ def revert_or_redo(
     redo: bool,
     force: bool,
     around: AroundRevert | None = None,
+    is_out_of_order: bool = False,
 ) -> RevertReport:
     """Revert or redo one effect. Safe to call again at any point, with the same result."""
     result = _result_path(recorder, stored, moves, redo, force)
@@ -81,7 +82,9 @@ def revert_or_redo(
     with _catching_failure(recorder) as attempt:
         if not stored.empty:
             _check_reversible(stored)
-            effect, site = load_effect(recorder, stored, force=force, redoing=redo, moves=moves)
+            effect, site = load_effect(
+                recorder, stored, force=force, redoing=redo, moves=moves, is_out_of_order=is_out_of_order
+            )
             _check_not_marked_by_restore(site)
             _check_backup_is_current(site, stored)
             found_databases.check_may_revert(site, stored)
@@ -89,7 +92,7 @@ def revert_or_redo(
                 note = effect.redo(site) if redo else effect.revert(site)
             report = RevertReport(taken=EffectPart(for_good=not effect.can_redo), note=note and recorder.clean(note))
     if attempt.problem:
-        may_pass = isinstance(attempt.error, Stuck) and attempt.error.may_pass
+        may_pass = isinstance(attempt.error, Unavailable)
         final = (isinstance(attempt.error, Stuck) and attempt.error.is_final) or None
         report = RevertReport(failed=EffectPart(), problem=attempt.problem, may_pass=may_pass or None, final=final)
     if isinstance(partly := attempt.error, Partly):

@@ -37,6 +37,8 @@ class StepPlace:
     """Returns one of the whole run's entries in the history."""
     owner: Mapping[str, str | None] | None = None
     """The `namespace`, its `namespace_id` and the `workflow_id`."""
+    has_room: Callable[[], bool] = lambda: True
+    """Asks whether the history takes another effect."""
 
     @property
     def _folder(self) -> str:

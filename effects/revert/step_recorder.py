@@ -8,12 +8,13 @@ from datetime import datetime
 from typing import Any
 
 from takeback.contract.errors import TakebackError
-from takeback.contract.model.reports import Delivered
+from takeback.contract.model.reports import Delivered, EffectPart, RevertReport
 from takeback.contract.plugin.step_log import StepEffects
 from takeback.contract.text import some
 from takeback.effects.base.effect import Effect
 from takeback.effects.base.recorder import EffectRecorder, Tables
 from takeback.effects.revert import reverter
+from takeback.effects.revert.backlog import HELD_BACK, Backlog
 from takeback.store.home import Home
 from takeback.store.runs import effect_log
 from takeback.store.runs.closed_marker import note_closed
@@ -32,8 +33,6 @@ class StepRecorder(EffectRecorder):
         super().__init__(home, home.path / "store" / "steps" / key, os.environ, tables)
         self._tell = tell
         self.told: StepEffects | None = None
-        self.may_pass: list[bool] = []
-        """For each reversible effect that a revert has left, whether that is only because a service is down."""
         self.repeat_may_help = False
         """A revert has left an effect that another one might take."""
         self._earlier = self.standing() if tell and self.folder.exists() else []
@@ -84,8 +83,11 @@ class StepRecorder(EffectRecorder):
             due=min(dues, key=datetime.fromisoformat, default=None),
         )
 
-    def revert(self, kind: str | None, force: bool, moves: int, skip_irreversible: bool) -> str | None:
+    def revert(
+        self, kind: str | None, force: bool, moves: int, skip_irreversible: bool, backlog: Backlog | None = None
+    ) -> str | None:
         """Revert its effects, newest first. Returns what keeps some of them in effect."""
+        backlog = backlog or Backlog()
         problems = []
         for found in reversed(self.standing(kind)):
             stored = reverter.load_when_ended(self, found.ref)
@@ -93,18 +95,28 @@ class StepRecorder(EffectRecorder):
                 continue
             # The log still says so of one whose worker is elsewhere, although that has been loaded as unknown.
             may_land = "running" in (stored.outcome, effect_log.load(self.log, found.ref).outcome)
-            report = reverter.revert_or_redo(self, stored, moves, False, force)
+            report = self._revert_in_order(stored, force, moves, backlog)
             if report.taken:
                 write_json(self.folder / "reverted" / stored.key, "running" if may_land else None)
-            else:
+            if report.failed:
                 problems.append(report.problem if stored.due else f"{stored.summary}: {report.problem}")
-                self.may_pass += [] if stored.irreversible else [bool(report.may_pass)]
                 self.repeat_may_help |= not (stored.irreversible or report.final)
             self._keep_progress(stored)
         if not problems:
             return None
         problem = self.clean(some(filter(None, problems), 3, "; "), 550)
         return f"{problem.rstrip('.')}. Its other effects were reverted." if self.has_reverted else problem
+
+    def _revert_in_order(self, stored: StoredEffect, force: bool, moves: int, backlog: Backlog) -> RevertReport:
+        effect = None
+        with suppress(Exception):  # Its revert meets the same error, and names it.
+            effect = None if stored.irreversible else reverter.load_effect(self, stored)[0]
+        if backlog.holds_back(effect):
+            return RevertReport(failed=EffectPart(), problem=HELD_BACK)
+        report = reverter.revert_or_redo(self, stored, moves, False, force, is_out_of_order=backlog.has_unknown)
+        if report.failed and not (stored.irreversible or report.final):
+            backlog.add(effect, report)
+        return report
 
     @property
     def has_reverted(self) -> bool:

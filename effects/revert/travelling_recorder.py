@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
@@ -27,6 +27,7 @@ from takeback.store.runs.effect_log import StoredEffect, base_kind
 from takeback.store.secrets.step_vault import StepVault
 from takeback.store.system.atomic_files import after_each_write, write_file
 
+T = TypeVar("T")
 Signal = Callable[[StepEffects | None, Mapping[str, str | None]], None]
 """Tells the run what is in effect, if that is given, and changes the step's entries. It raises if it cannot."""
 
@@ -224,6 +225,8 @@ class TravellingRecorder(StepRecorder):
                 break
         if size > MOST_IN_HISTORY:
             raise self._too_large()
+        if not _patiently(self.place.has_room):
+            raise self._refusal("it would go in the run's history, which has no room left for that", or_codec=False)
 
     def _in_clear(self, stored: StoredEffect) -> StoredEffect:
         if stored.empty:
@@ -244,12 +247,12 @@ class TravellingRecorder(StepRecorder):
         return TakebackError("needs_store", reason)
 
 
-def _patiently(write: Callable[[], None]) -> None:
+def _patiently(call: Callable[[], T]) -> T:
     for pause in _PAUSES:
         try:
-            return write()
+            return call()
         except TakebackError as error:
             if error.code not in ("unreachable", names.STORE_UNREACHABLE):
                 raise
             time.sleep(pause)
-    return write()
+    return call()

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.names import LOG_REF
+from takeback.contract.plugin.step_entries import EFFECT
 from takeback.effects.base.recorder import EffectRecorder
 from takeback.effects.revert.step_places import BLOB
 from takeback.store.blobs import pins
@@ -29,7 +30,7 @@ from takeback.store.runs.stored_run import KEY
 from takeback.store.secrets.step_vault import StepVault
 from takeback.store.system.atomic_files import write_file
 
-EFFECT, FILE, SECRET = "effect/", "file/", "secret/"
+FILE, SECRET = "file/", "secret/"
 _NOTES = ("effects", "reverted", "deliveries.json")
 """What a later revert or delivery needs of a step's folder, besides its log."""
 _NOTE_NAME = re.compile(r"(?:effects|reverted)(?:/(?!\.\.?(?:/|$))[^/\0]+)+|deliveries\.json")

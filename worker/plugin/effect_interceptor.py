@@ -103,6 +103,7 @@ class EffectsInterceptor(ActivityInboundInterceptor):
                 self._earlier = call_from_any_thread(keeping.ask_run(self._info, {"key": step["key"]}))
         place = StepPlace(step["run"], step["key"], self._earlier or {}, keeping.store, keeping.is_encoded)
         place.owner = self._owner() if keeping.store else None
+        place.has_room = lambda: call_from_any_thread(keeping.has_room(self._step.workflow_id))
         recorder = TravellingRecorder.for_attempt(place, keeping.tables, self._report)
         recorder.knows_earlier_attempts = self._earlier is not None
         return recorder

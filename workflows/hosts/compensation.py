@@ -38,11 +38,13 @@ class MayPass(Exception):
     counts: bool = True
     """If false, no worker took it, so it uses up no attempt."""
     is_owed: bool = False
-    """A child run has already waited for it."""
+    """It has been waited for already, as by a child run or for a newer step."""
     uses_up_force: bool = False
     """A request may have gone out, and force would send it again unasked."""
     pause: float | None = None
     """What the compensation has asked for, with `next_retry_delay`."""
+    waits_for: tuple[str, ...] = ()
+    """The resources that newer steps have to put back first, if nothing else keeps it from succeeding."""
 
     def __str__(self) -> str:
         return self.reason

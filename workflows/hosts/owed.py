@@ -2,9 +2,12 @@
 
 Each attempt is an activity of its own, and the pauses are timers. So the run knows that a compensation is failing and
 why, and can pass to another history between two attempts, with none cut short and none run twice at once.
+
+Older steps go on meanwhile, except that a tracked effect waits for newer ones on the same resource.
 """
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -15,9 +18,10 @@ from temporalio.exceptions import FailureError
 from takeback.contract import names
 from takeback.contract.model.reports import EffectPart, RevertReport, Settled
 from takeback.contract.model.state import RunState
+from takeback.contract.plugin import resources
 from takeback.contract.plugin.back_off import BackOff, OwedCompensation
 from takeback.contract.plugin.step_log import StepLog, StepRecord
-from takeback.contract.text import count
+from takeback.contract.text import count, some
 from takeback.workflows.host_interface import cause_of
 from takeback.workflows.hosts.compensation import MayPass
 from takeback.workflows.sdk.local_activities import run_plugin_activity
@@ -28,7 +32,8 @@ OWED_AFTER = 30.0
 MOST_AT_ONCE = 20
 """Further owed compensations wait their turn, so that an outage does not fill the history."""
 _LONG_HISTORY, _FULL_HISTORY = 10_000, 40_000
-"""Only a workflow whose code still runs gets there. Temporal terminates it at 51,200 events."""
+"""In events or in kB. Only a workflow whose code still runs gets there, and Temporal terminates it at 51,200."""
+_MOST_RESOURCES = 50
 
 
 class OwingHost(Protocol):
@@ -53,6 +58,7 @@ class _Job:
     failures: int = 0
     since: float | None = None
     """When it first failed."""
+    waits_for: tuple[str, ...] = ()
     last: MayPass | None = None
     force: bool = False
     is_awaited: bool = False
@@ -90,7 +96,7 @@ class OwedCompensations:
         self._is_paused = False
         for record in self._host.step_log.records.values():
             if record.owed and record.id not in self._jobs:
-                self._start(_Job(record, record.owed.failures, record.owed.since))
+                self._start(_Job(record, record.owed.failures, record.owed.since, record.owed.waits_for))
         await self._crashed.wait()
         assert self._crash
         raise self._crash
@@ -122,9 +128,57 @@ class OwedCompensations:
             self._drop(job)
             return job.outcome.model_copy(update={"owed": False})
         holds_code = holds_code or bool(record.owed and record.owed.holds_code)
-        record.owed = OwedCompensation(job.since or workflow.time(), job.failures, holds_code)
+        record.owed = OwedCompensation(job.since or workflow.time(), job.failures, holds_code, job.waits_for)
         problem = f"Its compensation is owed, and is tried again by itself. {job.last or 'An attempt is running.'}"
         return RevertReport(failed=EffectPart(), problem=problem, owed=True)
+
+    def resources_after(self, record: StepRecord) -> list[str]:
+        """What the steps that are newer than this one have yet to put back."""
+        newer = self._newer_than(record)
+        return resources.at_most(_MOST_RESOURCES, (name for each in newer for name in self._resources_of(each)))
+
+    def _newer_than(self, record: StepRecord) -> list[StepRecord]:
+        """The newer steps whose revert has begun and has not succeeded, oldest first."""
+        journal, records = self._host.state.journal, self._host.step_log.records
+        position = journal.get(record.id).position
+        left = (a for a in journal.actions if a.position > position and (a.id in self._jobs or a.open))
+        return [records[action.id] for action in left if action.id in records]
+
+    def _is_pursued(self, record: StepRecord) -> bool:
+        return record.id in self._jobs and self._jobs[record.id].outcome is None
+
+    def _resources_of(self, record: StepRecord) -> list[str]:
+        effects = record.effects
+        known = (effects and effects.resources) or []
+        if not self._is_pursued(record):
+            return [name for name in known if name != resources.UNKNOWN]
+        if effects and effects.resources is None and not effects.irreversible:
+            known = [resources.name_of(kind) for kind in effects.kinds]
+        has_own_compensation = record.child_is_run or (record.undo and not record.compensated)
+        return [*known, resources.UNKNOWN] if has_own_compensation else known
+
+    def _is_in_the_way(self, newer: StepRecord, job: _Job) -> bool:
+        return bool(resources.overlapping(self._resources_of(newer), job.waits_for))
+
+    def _in_the_way_of(self, job: _Job) -> list[StepRecord]:
+        newer = self._newer_than(job.record) if job.waits_for else []
+        return [each for each in newer if self._is_in_the_way(each, job)]
+
+    async def _wait_for_newer(self, job: _Job, is_wanted: Callable[[], bool]) -> None:
+        """Wait, with no turn and no timer, for the attempts at each newer step that is in the way."""
+        self._turns -= job.has_turn
+        job.has_turn = False
+
+        def is_queued() -> bool:  # The request is about to ask for it, perhaps with force.
+            work = self._host.state.work
+            return work is not None and job.record.id in work.queue
+
+        def must_wait(newer: StepRecord) -> bool:
+            return is_wanted() and not job.is_urgent and self._is_pursued(newer) and self._is_in_the_way(newer, job)
+
+        while nearest := next(filter(must_wait, self._in_the_way_of(job)), None):
+            await until(lambda: not must_wait(nearest))
+        await until(lambda: job.is_urgent or not is_queued())
 
     def _is_known_to_fail(self, job: _Job) -> bool:
         """Whether this compensation has had its time already, perhaps for another step."""
@@ -158,7 +212,10 @@ class OwedCompensations:
 
         pause: float | None = 0 if job.is_urgent else _pause_for(job) or 0
         while job.outcome is None:
-            await until(lambda: job.is_urgent or not is_wanted(), pause)
+            if job.waits_for:
+                await self._wait_for_newer(job, is_wanted)
+            else:
+                await until(lambda: job.is_urgent or not is_wanted(), pause)
             await until(lambda: not self._is_paused and (self._has_turn(job) or not is_wanted()))
             if not is_wanted():
                 break
@@ -184,13 +241,21 @@ class OwedCompensations:
         try:
             job.outcome = await self._host.take_back(job.record, job.force, job.failures + 1)
         except MayPass as failure:
-            job.last = failure
+            job.last, job.waits_for = failure, failure.waits_for
+            newer = self._in_the_way_of(job)
+            if pursued := [each.id for each in newer if self._is_pursued(each)]:
+                failure.reason = f"It waits for {some(pursued)}. {failure}"
             job.force = job.force and not failure.uses_up_force
             job.failures += failure.counts
             job.since = job.since or workflow.time()
             if job.record.owed:
-                job.record.owed = replace(job.record.owed, since=job.since, failures=job.failures)
-            if (pause := _pause_for(job)) is None:
+                job.record.owed = replace(
+                    job.record.owed, since=job.since, failures=job.failures, waits_for=job.waits_for
+                )
+            if newer and not pursued:
+                problem = f"Revert {some(each.id for each in newer)} first, or hand that back as handled. {failure}"
+                job.outcome = RevertReport(failed=EffectPart(), problem=problem)
+            elif (pause := _pause_for(job)) is None:
                 problem = f"Its compensation was given up after {count(job.failures, 'attempt')}. {failure}"
                 job.outcome = RevertReport(failed=EffectPart(), problem=problem)
         except FailureError as error:
@@ -213,8 +278,9 @@ def _name(record: StepRecord) -> str:
 def _pause_for(job: _Job) -> float | None:
     usual = BackOff()
     pause = (job.record.back_off or usual).pause_after(job.failures, workflow.time() - (job.since or workflow.time()))
-    events = workflow.info().get_current_history_length()
-    if pause is None or events > _FULL_HISTORY:
+    info = workflow.info()
+    length = max(info.get_current_history_length(), info.get_current_history_size() // 1000)
+    if pause is None or length > _FULL_HISTORY:
         return None
     pause = job.last.pause if job.last and job.last.pause else pause
-    return max(pause, usual.longest_pause) if events > _LONG_HISTORY and not job.is_awaited else pause
+    return max(pause, usual.longest_pause) if length > _LONG_HISTORY and not job.is_awaited else pause

@@ -7,7 +7,7 @@ from datetime import timedelta
 from pydantic import TypeAdapter, ValidationError
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import FailureError
+from temporalio.exceptions import ActivityError, ApplicationError, FailureError, TimeoutError, TimeoutType
 
 from takeback.contract import names
 from takeback.contract.json_type import Json
@@ -17,7 +17,7 @@ from takeback.contract.plugin import step_entries
 from takeback.contract.plugin.carryover import Carryover
 from takeback.contract.plugin.step_log import StepEffects, StepLog, StepRecord
 from takeback.workflows.host_interface import cause_of
-from takeback.workflows.hosts.compensation import NO_WORKER_AFTER, MayPass
+from takeback.workflows.hosts.compensation import FIRST_WAIT_FOR_WORKER, NO_WORKER_AFTER, MayPass
 from takeback.workflows.sdk.waiting import now, until
 
 _READER = TypeAdapter(StepEffects)
@@ -51,21 +51,32 @@ class StepOrders:
         self._run, self._read_reports = run, read_reports
         self._at_work: set[str] = set()
 
-    async def revert(self, record: StepRecord, kind: str | None, force: bool, moves: int) -> str | None:
+    async def revert(
+        self, record: StepRecord, kind: str | None, force: bool, moves: int, newer: list[str]
+    ) -> str | None:
         """Revert a step's effects, and return the problem if there is one.
 
         What is irreversible is left to the step's own compensation, if that has run. A whole revert raises `MayPass`
-        if only a service that is down keeps it from succeeding.
+        if it is kept from succeeding only by a service that is down, or by the resources that `newer` steps have yet
+        to put back.
         """
         moves += record.unanswered
         order = {"kind": kind, "force": force, "moves": moves, "skip_irreversible": bool(record.undo) and kind is None}
-        answer = await self._give(record, {"revert": order})
+        backs_off = kind is None and not self._run.book.rules.began_before_0_4
+        wait_for_worker = FIRST_WAIT_FOR_WORKER if backs_off and not record.owed else NO_WORKER_AFTER
+        try:
+            answer = await self._give(record, {"revert": order, "newer": newer}, wait_for_worker)
+        except ActivityError as error:
+            if backs_off and (passing := _as_passing(record, error)):
+                raise passing from None
+            raise
         record.effects = read(answer["left"])
         record.partly_undone = bool(answer["problem"] and (answer["someReverted"] or record.compensated))
         record.left_for_good = bool(answer.get("final"))
-        if answer.get("mayPass") and kind is None and not self._run.book.rules.began_before_0_4:
+        if answer.get("mayPass") and backs_off:
             record.unanswered += 1
-            raise MayPass(answer["problem"], uses_up_force=True)
+            waits_for = tuple(answer.get("waitsFor", ()))
+            raise MayPass(answer["problem"], not waits_for, bool(waits_for), uses_up_force=True, waits_for=waits_for)
         return answer["problem"]  # type: ignore[no-any-return]
 
     async def deliver(self, record: StepRecord, up_to: str | None, is_stuck: bool) -> Delivered:
@@ -78,7 +89,7 @@ class StepOrders:
             problem = f"It could not be delivered when it was due, and is tried again. {cause_of(error).reason}"
             return Delivered(id=record.id, problem=None if is_stuck else problem, again=later(now(), _DELIVERY_PAUSE))
 
-    async def _give(self, record: StepRecord, order: Json) -> Json:
+    async def _give(self, record: StepRecord, order: Json, wait_for_worker: timedelta = NO_WORKER_AFTER) -> Json:
         step_log, key = self._run.book, record.key
         if step_entries.travels(record.entries):
             while key in self._at_work:
@@ -88,9 +99,19 @@ class StepOrders:
         order |= {"key": key, "id": record.id, "run": self._run.state.setup.key}
         order |= {"entries": step_entries.of(step_log, key), "shares": bool(step_log.shared_entries)}
         try:
-            return await _execute(record.task_queue, order)
+            return await _execute(record.task_queue, order, wait_for_worker)
         finally:
             self._at_work.discard(key)
+
+
+def _as_passing(record: StepRecord, error: ActivityError) -> MayPass | None:
+    """The failure of a revert whose workers or store are away. The next goes on from its notes, as after a crash."""
+    cause = error.cause
+    if isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START:
+        return MayPass("No worker has taken its revert.", counts=False, uses_up_force=True)
+    if isinstance(cause, ApplicationError) and cause.type == "not_here" and not step_entries.is_in_home(record.entries):
+        return MayPass(cause_of(error).reason, is_owed=True, uses_up_force=True)
+    return None
 
 
 async def forget(step_log: StepLog, run_key: str) -> None:
@@ -120,7 +141,7 @@ def _in_history(step_log: StepLog, keys: set[str]) -> dict[str, dict[str, str]]:
     return found
 
 
-async def _execute(task_queue: str | None, order: Json, wait_for_worker: timedelta = NO_WORKER_AFTER) -> Json:
+async def _execute(task_queue: str | None, order: Json, wait_for_worker: timedelta) -> Json:
     return await workflow.execute_activity(  # type: ignore[no-any-return]
         names.STEP_EFFECTS_ACTIVITY,
         order,

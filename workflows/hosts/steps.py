@@ -38,6 +38,7 @@ from takeback.contract.run import Run
 from takeback.contract.text import clean
 from takeback.workflows.host_interface import Host
 from takeback.workflows.hosts import compensation, step_archive, step_effects
+from takeback.workflows.hosts.history_memo import HistoryMemo
 from takeback.workflows.hosts.owed import OwedCompensations
 from takeback.workflows.messages import queries
 from takeback.workflows.messages.plugin_inbox import PluginInbox
@@ -69,6 +70,7 @@ class StepHost(Host):
         self._is_compensating_again = False
         self._orders = step_effects.StepOrders(carryover, self._read_reports)
         self.step_archive = step_archive.StepArchive(self.state.setup)
+        self.history_memo = HistoryMemo(self.step_log)
         self.owed = OwedCompensations(self)
         self.recovery = Recovery(Run(self.state), self, inbox, visibility)
         if not self.step_log.rules.began_before_0_4:
@@ -144,7 +146,8 @@ class StepHost(Host):
 
     async def _revert_part(self, record: StepRecord, order: Revert, kind: str | None) -> RevertReport:
         """Revert one kind of a step's effects. The step still stands, so the code does not run it again."""
-        if problem := await self._orders.revert(record, kind, order.force, order.action.moves):
+        newer = self.owed.resources_after(record)
+        if problem := await self._orders.revert(record, kind, order.force, order.action.moves, newer):
             return RevertReport(failed=EffectPart(), problem=problem, final=record.left_for_good or None)
         taken = EffectRef(ref=record.id, summary=f"the {kind} effects of {record.id}")
         return RevertReport(kept=EffectPart(effect=effect_of(record)), taken=EffectPart(effect=taken, for_good=True))
@@ -162,8 +165,10 @@ class StepHost(Host):
             if record.undo and not is_compensated:
                 await compensation.compensate(self.step_log, record, attempt)
                 record.compensated = record.effects is not None or record.owed is not None
-            if record.effects and (problem := await self._orders.revert(record, None, force, moves)):
-                return problem
+            if record.effects:
+                newer = self.owed.resources_after(record)
+                if problem := await self._orders.revert(record, None, force, moves, newer):
+                    return problem
             if record.undeclared:
                 record.partly_undone = True
             else:
@@ -207,6 +212,7 @@ class StepHost(Host):
 
     def mark_undone(self, record: StepRecord) -> None:
         record.undone = True
+        self.history_memo.note_revert()
 
     def mark_ended_late(self, record: StepRecord) -> None:
         """Note that an attempt has ended. If that was after its compensation, it needs another."""
@@ -231,6 +237,7 @@ class StepHost(Host):
         await asyncio.gather(*(task() for task in self.background_tasks()))
 
     async def _follow_reports(self) -> None:
+        self.history_memo.update()  # For what the history before this one has left.
         while True:
             await until(lambda: self.inbox.reports and not self.inbox.suspended)
             self._read_reports()
@@ -248,6 +255,7 @@ class StepHost(Host):
                 continue  # It is from an earlier run of this id.
             elif name == names.EFFECTS_SIGNAL:
                 step_entries.take(self.step_log, record.key, fields.get("entries"))
+                self.history_memo.count_signal(fields.get("entries"))
                 self._take_effects(record, step_effects.reported(record, fields))
             elif name == names.SAVED_SIGNAL:
                 # A later attempt would save what the first had already changed.

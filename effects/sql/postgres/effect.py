@@ -12,9 +12,9 @@ from pydantic import BaseModel, TypeAdapter
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import some
 from takeback.effects.base.context import Site
-from takeback.effects.base.effect import Effect, Partly, Stuck
+from takeback.effects.base.effect import Effect, Partly, Stuck, Unavailable
 from takeback.effects.sql.overwritten import Overwritten
-from takeback.effects.sql.postgres import change_locale, describe, triggers
+from takeback.effects.sql.postgres import change_locale, describe, triggers, unavailability
 from takeback.effects.sql.postgres.address import (
     STARTED,
     connect,
@@ -128,6 +128,15 @@ class PostgresEffect(Effect):
     def only_moves_sequences(self) -> bool:
         return self.only_sequences
 
+    @property
+    def resources(self) -> Sequence[Sequence[str]]:
+        # All of it, since keys and triggers tie its tables together. Its server may go by several names.
+        return [["postgres", self.database.rpartition("/")[2]]]
+
+    @property
+    def compares_first(self) -> bool:
+        return True
+
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.database}: {self.what}"
         with PostgresRowStore(site.recorder.home) as store:
@@ -187,6 +196,8 @@ class PostgresEffect(Effect):
                     # A lock is given up at once where waiting for it would keep readers out of other tables.
                     keeps_waiting = isinstance(error, errors.LockNotAvailable) and time.monotonic() < deadline
                     if (failures := failures + 1) >= ATTEMPTS and not keeps_waiting:
+                        if isinstance(error, TakebackError) and unavailability.may_pass(error.__context__):
+                            raise Unavailable(error.reason) from None
                         raise
                     time.sleep(0.2 * min(failures, ATTEMPTS))
 
@@ -318,7 +329,7 @@ def _committed(db: OwnRunner, store: PostgresRowStore, state: _State, force: boo
         return False
     while (status := db.run(f"select pg_xact_status({xid})")) == "in progress" and not restarted:
         if time.monotonic() > deadline:
-            raise Stuck("Its transaction is still open on the server. Try again when it has ended.")
+            raise Unavailable("Its transaction is still open on the server. Try again when it has ended.")
         time.sleep(0.05)
     xid_may_be_reused = restarted and status == "committed"
     if status and not xid_may_be_reused:
@@ -345,10 +356,12 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except errors.LockNotAvailable:
-        raise Stuck("Another session holds a lock that this needs. End its transaction, and try again.") from None
+        reason = "Another session holds a lock that this needs. End its transaction, and try again."
+        raise Unavailable(reason) from None
     except errors.OutOfMemory as error:
         raise Stuck(f"PostgreSQL refused it: {message_of(error)} {error.diag.message_hint or ''}".strip()) from None
     except psycopg.IntegrityError as error:
         raise Stuck(f"What others have written since is in the way: {message_of(error)}") from None
     except psycopg.Error as error:
-        raise Stuck(f"PostgreSQL refused it: {message_of(error)}") from None
+        failure = Unavailable if unavailability.may_pass(error) else Stuck
+        raise failure(f"PostgreSQL refused it: {message_of(error)}") from None

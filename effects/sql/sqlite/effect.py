@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from takeback.effects.base.context import PreviewState, Site
-from takeback.effects.base.effect import Effect, Stuck
+from takeback.effects.base.effect import Effect, Stuck, Unavailable, check_stays_gone
 from takeback.effects.sql.sqlite import database_file, describe
 from takeback.effects.sql.sqlite.change import SqliteChange
 from takeback.effects.sql.sqlite.restore import database
@@ -22,6 +22,8 @@ from takeback.effects.sql.sqlite.restore.references import Row
 from takeback.effects.sql.sqlite.rows import SqliteRowStore
 from takeback.store.runs import effect_log
 from takeback.store.system.atomic_files import write_file
+
+_LOCKED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 
 
 class SqliteEffect(Effect):
@@ -54,6 +56,14 @@ class SqliteEffect(Effect):
     def paths(self) -> Sequence[str]:
         return [self.path] if self.path else []
 
+    @property
+    def resources(self) -> Sequence[Sequence[str]]:
+        return [["sqlite", self.path]]
+
+    @property
+    def compares_first(self) -> bool:
+        return True
+
     def describe(self, site: Site) -> Iterator[str]:
         yield f"SQLite database {self.path}"
         with SqliteRowStore(site.recorder.home) as store:
@@ -82,7 +92,7 @@ class SqliteEffect(Effect):
         if is_another_file and not site.force:
             reason = f"{self.path} is not the file that the step changed: each worker may have its own."
             raise Stuck(f"{reason} If it has only been moved here, --force goes ahead.")
-        repeated = _receipt_path(site, site.moves).exists()
+        repeated = _receipt_path(site, _turn(site)).exists()
         restored = self._revert_or_redo(site, self.path)
         if restored.receipt is None and not repeated:
             return (
@@ -96,9 +106,10 @@ class SqliteEffect(Effect):
         return self.revert(site)
 
     def _revert_or_redo(self, site: Site, path: str, previewing: bool = False) -> SqliteRestoreResult:
-        earlier = next((each for n in reversed(range(site.moves)) if (each := _receipt_at(site, n)) is not None), None)
+        turn = _turn(site)
+        earlier = next((each for n in reversed(range(turn)) if (each := _receipt_at(site, n)) is not None), None)
         change = self.change if earlier is None else earlier
-        receipt = _receipt_path(site, site.moves)
+        receipt = _receipt_path(site, turn)
         # That of an attempt which failed, or was killed and then failed, is good if the database turns out so.
         unconfirmed = receipt.with_name("unconfirmed.json")
         if unconfirmed.exists() and not previewing:
@@ -114,6 +125,8 @@ class SqliteEffect(Effect):
 
         def keep_receipt(restored: SqliteRestoreResult) -> None:
             restored.overwritten.confirm(site)
+            if restored.receipt is None and not repeated:
+                check_stays_gone(site)
             has_new_receipt = restored.receipt is not None or not repeated
             if not previewing and has_new_receipt:
                 store.commit()
@@ -132,7 +145,8 @@ class SqliteEffect(Effect):
                 if not previewing and receipt.exists():
                     receipt.replace(unconfirmed)
                 if isinstance(error, sqlite3.Error):
-                    raise Stuck(f"{self.path} could not be restored: {error}.") from None
+                    failure = Unavailable if getattr(error, "sqlite_errorcode", 0) & 0xFF in _LOCKED else Stuck
+                    raise failure(f"{self.path} could not be restored: {error}.") from None
                 raise
         restored.notes += database_file.remove_if_new(path, change)
         return restored
@@ -158,6 +172,11 @@ class SqliteEffect(Effect):
 @cache
 def _changes() -> TypeAdapter[SqliteChange]:
     return TypeAdapter(SqliteChange)
+
+
+def _turn(site: Site) -> int:
+    """The number of this revert's receipt. A step has no redo, so each of its reverts repeats the first."""
+    return site.moves if site.recorder.run else 0
 
 
 def _receipt_path(site: Site, number: int) -> Path:

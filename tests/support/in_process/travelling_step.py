@@ -43,7 +43,7 @@ class TravellingStep:
         with closing(recorder), recorder.carrying_out(fence):
             yield recorder
 
-    def revert(self, force=False, moves=0):
+    def revert(self, force=False, moves=0, backlog=None):
         """Returns the problem."""
         with self.order() as recorder:
-            return recorder.revert(None, force, moves, False)
+            return recorder.revert(None, force, moves, False, backlog)

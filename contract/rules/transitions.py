@@ -304,7 +304,8 @@ def drop_failures(run: RunState) -> None:
 
 
 def abandon_revert(run: RunState, work: ActiveRequest) -> None:
-    _follow(run, ABANDON_REVERT, work.back)
+    _follow(run, ABANDON_REVERT, resting_state(run))
+    run.restored = run.restored and work.command != "redo"
 
 
 # The two functions that assign the state, and their helpers.

@@ -111,10 +111,11 @@ def cut_off(run: RunState, how: str, at: str) -> None:
 
 def abandon_work(run: RunState) -> None:
     """End the request that the run was carrying out, perhaps in the middle of an order."""
+    is_redo = run.work is not None and run.work.command == "redo"
     for action in run.journal.actions:
         if action.status == "reverting":
             action.status = "stuck"
-            action.problem = "Its compensation was cut off."
+            action.problem = f"Its {'redo' if is_redo else 'compensation'} was cut off."
     if run.work and run.work.is_revert:
         transitions.abandon_revert(run, run.work)
     run.work = run.follow_up = run.closing = None

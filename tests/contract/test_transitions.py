@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from support.in_process.pure_run import PureRun
 from support.in_process.random_run import LostMachineRun, RandomRun, SelfRevertingRun, WorkflowRun
 from support.paths import ROOT, TESTS
 from takeback.contract import reduce, start
 from takeback.contract.model.state import RunState
-from takeback.contract.rules import transitions
+from takeback.contract.rules import transitions, workflow_reports
 from takeback.contract.rules.state_machine import TRANSITIONS
 
 PAGE = ROOT / "docs/states.md"
@@ -118,3 +119,18 @@ def test_random_runs_of_a_special_kind_make_only_transitions_that_are_drawn(made
     play(kind, 40)
     assert made - drawn(MACHINE, EVERY_RUN), "nothing special has happened"
     assert made <= drawn(MACHINE, EVERY_RUN, heading)
+
+
+@pytest.mark.parametrize("revert", ["undo", "rollback"])
+def test_a_redo_that_is_cut_off_leaves_the_failure_open_and_claims_no_rollback(revert):
+    driver = PureRun().launched()
+    driver.act()
+    driver.exit("safe")
+    driver.ask(revert)
+    driver.send("redo")
+    driver.answer()
+    driver.state.over = True
+    workflow_reports.cut_off(driver.state, "was terminated", driver.now())
+    status = driver.status
+    assert (status["state"], status["openItems"], driver.state.restored) == ("escalated", ["failure", "a1"], False)
+    assert status["actions"][0]["problem"] == "Its redo was cut off."

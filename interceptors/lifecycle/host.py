@@ -19,7 +19,7 @@ from takeback.contract.model.reports import (
     Settled,
     Succeeded,
 )
-from takeback.contract.model.requests import parse
+from takeback.contract.model.requests import Request, parse
 from takeback.contract.model.state import ParsedRequest
 from takeback.contract.plugin import next_pass
 from takeback.contract.plugin.carryover import Carryover
@@ -300,11 +300,13 @@ class LiveHost(GatedHost[Step]):
         waiting = with_arguments(approvals.waiting(self.state), self.approval_arguments)
         stopped = [step.record.id for step in self._stopped_steps()]
         waits_for_owed = self._goes_on_later and self.owed.hold_code
+        refused = list(_FORCEABLE) if self._why_force("resume") else []
         return {
             "approvals": waiting,
             "retriesStopped": stopped,
             "waitsForOwed": waits_for_owed,
-            "onlyWithForce": list(_FORCEABLE) if self._why_force("resume") else [],
+            "onlyWithForce": refused,
+            "withForce": next_pass.preview(self.state, self.step_log, Request(force=True)) if refused else None,
             **self._result_schema(),
             **self._rehearse(asked.get("rehearse")),
         }

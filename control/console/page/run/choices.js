@@ -5,7 +5,7 @@ import { has, t } from "../i18n.js";
 import { icon } from "../icons.js";
 import { button } from "../parts.js";
 import { hasNextPass } from "./next-pass.js";
-import { offersOf } from "./offers.js";
+import { offersOf, resumesOnlyWithForce } from "./offers.js";
 
 export class Choices {
   #page;
@@ -55,10 +55,18 @@ export class Choices {
     return h("div.no-retry", h("p", t(`retry.${retry.refusal}`)), force);
   }
 
+  /** Why a held workflow cannot simply be resumed. */
+  #noResume() {
+    const { run } = this.#page;
+    if (!resumesOnlyWithForce((this.#resting ?? run.view).status)) return null;
+    const force = run.mayChange && this.#button("forceResume", { class: "button quiet" }, t("do.forceResume"));
+    return h("div.no-retry", h("p", t("resume.unsafe")), force);
+  }
+
   view() {
     const { run, workspace } = this.#page;
     const { main, others, ends } = this.#offers();
-    if (!run.mayChange) return this.#noRetry();
+    if (!run.mayChange) return [this.#noRetry(), this.#noResume()];
     const lesser = [
       others.map((name) => this.#button(name, { id: `also-${name}`, class: "button quiet" }, t(`do.${name}`))),
       workspace.button(),
@@ -73,6 +81,7 @@ export class Choices {
           main.map((offer) => this.#tile(offer)),
         ),
       this.#noRetry(),
+      this.#noResume(),
       lesser.flat().some(Boolean) && h("div.lesser", lesser),
     );
   }

@@ -3,11 +3,14 @@
 import { rich, t } from "../i18n.js";
 import { checkpointName, stuckCount } from "./names.js";
 
+export const resumesOnlyWithForce = ({ can, onlyWithForce = [] }) =>
+  can.includes("resume") && onlyWithForce.includes("resume");
+
 export function offersOf({ status, card, undo, rollback, retry, undoByPath }) {
   const can = (command) => status.can.includes(command);
   const isRetrying = status.state === "retrying";
   const isAsked = status.wait?.reason === "question" && status.state !== "taken-over";
-  const needsForce = status.onlyWithForce?.includes("resume");
+  const needsForce = resumesOnlyWithForce(status);
   const isOver = !card && !status.needsPerson && (status.agent.status === "finished" || status.workflowEnded);
   const retryHint = isRetrying ? t("retry.running") : t("retry.left", { count: retry.left });
   const offer = (command, icon, hint) => ({ command, icon, hint, disabled: command === "retry" && isRetrying });

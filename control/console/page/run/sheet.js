@@ -9,13 +9,15 @@ import { explanation } from "./explanations.js";
 import { handBackFields, handBackForm } from "./hand-back.js";
 import { checkpointName, stuckCount } from "./names.js";
 import { hasNextPass, nextPassView } from "./next-pass.js";
+import { resumesOnlyWithForce } from "./offers.js";
 import { previewView } from "./preview.js";
 
 const REVERTS = ["undo", "rollback", "redo"];
-const FINAL = ["cancel", "close", "force"];
+const FORCED = ["force", "forceResume"];
+const FINAL = ["cancel", "close", ...FORCED];
 
 /** The choices that are another command's variants. */
-const COMMANDS = { force: "retry", fresh: "retry" };
+const COMMANDS = { force: "retry", forceResume: "resume", fresh: "retry" };
 const NOTHING_TYPED = { reason: "", note: "", result: "", ending: "done", paths: "", label: "" };
 
 const CONFLICT = 409;
@@ -61,6 +63,7 @@ export class Sheet {
   #isPossible(name) {
     const { run } = this.#page;
     if (name === "force") return run.view.retry.canForce || run.can("retry");
+    if (name === "forceResume") return resumesOnlyWithForce(run.status);
     if (name === "fresh") return run.status.canRetryFresh;
     if (name === "paths") return run.view.undoByPath;
     return run.can(name) || (name !== "redo" && REVERTS.includes(name) && run.view.mayRevert);
@@ -154,7 +157,7 @@ export class Sheet {
     if (shown.name === "paths") return this.#paths();
     if (shown.name === "checkpoint") return { label: this.#typed.label.trim() || undefined };
     if (shown.name === "fresh") return { fresh: true };
-    return shown.name === "force" ? { force: true, ...this.#reason() } : {};
+    return FORCED.includes(shown.name) ? { force: true, ...this.#reason() } : {};
   }
 
   async #confirm(shown) {
@@ -214,7 +217,10 @@ export class Sheet {
       shown.replay = event.target.checked;
       redraw();
     };
-    return nextPassView(this.#page.run.status, { value: Boolean(shown.replay), onchange });
+    const { status } = this.#page.run;
+    // Force runs again a step that would otherwise count as done.
+    const pass = (FORCED.includes(shown.name) && status.withForce) || status;
+    return nextPassView(pass, { value: Boolean(shown.replay), onchange });
   }
 
   #handBackBody(shown) {
@@ -233,6 +239,7 @@ export class Sheet {
     if (REVERTS.includes(name)) return this.#revertBody(shown);
     if (name === "retry" || name === "resume") return this.#nextPass(shown);
     if (name === "hand-back") return this.#handBackBody(shown);
+    if (name === "forceResume") return [h("p", t("force.resume")), this.#nextPass(shown), this.#reasonField()];
     if (name === "force")
       return [
         h("p", t(view.retry.refusal === "retries_exhausted" ? "force.exhausted" : "force.unsafe")),

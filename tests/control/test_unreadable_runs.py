@@ -61,8 +61,9 @@ async def test_a_plugins_run_names_a_codec_too_many_and_needs_no_worker_of_the_h
     client = unstarted_worker.client
     async with unstarted_worker.worker(workflows=[JournalingSteps]):
         run = await unstarted_worker.begin("JournalingSteps", str(tmp_path), ["wait: "])
-        with pytest.raises(TakebackError, match=r"cannot decode the request.*leave out --codec-endpoint"):
+        with pytest.raises(TakebackError, match=r"cannot decode the request.*leave out --codec-endpoint") as refused:
             await Operator(with_codec(client)).request(run.id, "takeover")
+        assert refused.value.code == "undecoded"
 
         address = client.service_client.config.target_host
         session = Session(False, {"TEMPORAL_ADDRESS": address, "TEMPORAL_NAMESPACE": client.namespace})

@@ -21,6 +21,14 @@ from takeback.workflows.sdk.waiting import until
 
 _NOT_AN_OBJECT = "unreadable"
 _MOVING = Reply(accepted=False, code=names.MOVING, reason="The run is moving to its next workflow. Ask again.")
+_UNDECODED = Reply(
+    accepted=False,
+    code="undecoded",
+    reason=(
+        "The run's worker cannot decode the request, so nothing was done. If that worker has no payload codec, leave "
+        "out --codec-endpoint and TEMPORAL_CODEC_ENDPOINT. Otherwise use the same codec and encryption key as it does."
+    ),
+)
 
 
 @dataclass(eq=False)
@@ -72,6 +80,8 @@ class Inbox:
             info = workflow.current_update_info()
             is_looked_up = info is not None and info.id.startswith(names.LOOKED_UP_UPDATE)
             queued = QueuedRequest(command, decode(payloads), may_be_stray=not is_looked_up)
+            if is_looked_up and not isinstance(queued.payload, dict):  # takeback's own clients always send an object.
+                return _UNDECODED.wire()
             self.requests.append(queued)
             self.callers += 1
             await until(lambda: queued.reply or self.transferring)

@@ -30,6 +30,12 @@ Drive = Callable[[WorkflowHandle[Any, Any]], Awaitable[object]]
 CLEAN_UP_SECONDS = 30.0
 
 
+class _JournalReader(Operator):
+    async def journal(self, run_id: str) -> Journal:
+        """Return all of a run's actions. Its status has only the newest."""
+        return RunState.model_validate(await self._state(run_id)).journal
+
+
 @dataclass
 class Check:
     client: Client
@@ -45,7 +51,7 @@ class Check:
     report: Report = field(default_factory=Report)
 
     def __post_init__(self) -> None:
-        self.operator = Operator(self.client, patience=2 * self.timeout)
+        self.operator = _JournalReader(self.client, patience=2 * self.timeout)
 
     async def run_trials(self) -> Report:
         first, second = await self._run_trial(Trial("clean")), await self._run_trial(Trial("twice"))
@@ -99,7 +105,7 @@ class Check:
         changed_nothing = trial.moment == "clean" and not differences_between(before, await self._take_snapshot())
         trial.awaited = "the rollback"
         await self._roll_back(id)
-        journals = {run: await self._journal(run) for run in {id: None, **trial.runs}}
+        journals = {run: await self.operator.journal(run) for run in {id: None, **trial.runs}}
         trial.awaited = "snapshot"
         differences = differences_between(before, await self._take_snapshot())
         statuses = [await self.operator.status(run) for run in journals]
@@ -175,9 +181,6 @@ class Check:
                 await self.operator.request(handle.id, "cancel")
                 await self.operator.request(handle.id, "close")
             await handle.result()
-
-    async def _journal(self, run_id: str) -> Journal:
-        return RunState.model_validate(await self.operator._state(run_id)).journal
 
     def _update_report(self, trial: Trial, journals: Mapping[str, Journal], statuses: list[Json]) -> None:
         """Add what the journals say to the trial's calls and to the report."""

@@ -9,7 +9,7 @@ from takeback.activities import finished_runs
 from takeback.activities.finished_runs import CALL_TIMEOUT, describe, ending_of, how_cut_off, is_open, last_holder
 from takeback.activities.namespace_facts import NamespaceReader
 from takeback.activities.reused_ids import move_aside
-from takeback.activities.workflow_lookup import find_orphan, keeper_memo
+from takeback.activities.workflow_lookup import find_orphan, keeper_memo, start_keeper_for
 from takeback.contract import names
 from takeback.contract.json_type import Json
 
@@ -45,6 +45,8 @@ class Handover:
             return {"openIn": [ended.id, ended.run_id]}
         if (journal := await self._journal_of(ended)) is None:
             return {"problem": f"Run {named.id} is closed, or was never protected. {names.CLOSING_NOTE}"}
+        if order["of"] is None and (right_one := await self._keeper_on_runs_queue(ended, keeper_id, keeper_run)):
+            return {"openIn": [right_one.id, right_one.run_id]}
         earlier = await self._keeper_of_release_3(ended)
         claimant = (earlier.id, earlier.run_id) if earlier else (keeper_id, keeper_run)
         if await finished_runs.write_claim(client, ended, *claimant) != keeper_run:
@@ -56,6 +58,17 @@ class Handover:
             "memo": await keeper_memo(ended, keeper_id),
             "searchable": any(pair.key.name == names.STATE_ATTRIBUTE for pair in ended.typed_search_attributes),
         }
+
+    async def _keeper_on_runs_queue(
+        self, ended: WorkflowExecution, keeper_id: str, keeper_run: str
+    ) -> WorkflowExecution | None:
+        """Start another keeper if a signal-with-start has put this one on a queue that lacks the compensations."""
+        keeper = await describe(self._client, keeper_id, keeper_run)
+        if keeper is None or keeper.task_queue == ended.task_queue:
+            return None
+        if not await finished_runs.awaits_keeper(self._client, ended):
+            return None
+        return await describe(self._client, (await start_keeper_for(self._client, ended)).id)
 
     async def _journal_of(self, ended: WorkflowExecutionDescription) -> Json | None:
         """The carryover's payload. That of a workflow which was cut off refers to its history, for a replay."""

@@ -7,6 +7,7 @@ import json
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from temporalio.api.common.v1 import Payloads
 from temporalio.converter import DataConverter, WorkflowSerializationContext
 from temporalio.service import RPCError
 
-from takeback.activities import abandoned_branches, child_runs, held_steps, reused_ids
+from takeback.activities import abandoned_branches, child_runs, held_steps, reused_ids, signal_times
 from takeback.activities.alerts import send_alert
 from takeback.activities.handover import Handover
 from takeback.activities.step_keeping import StepKeeping
@@ -87,7 +88,7 @@ class PluginActivities:
 
     def all(self) -> list[Callable[..., Any]]:
         of_keepers: list[Callable[..., Any]] = [self.keep, self.verify_keeper, self.record_journal, self.claim_journal]
-        of_keepers += [self.pass_on, self.watch_held, self.check_held]
+        of_keepers += [self.pass_on, self.sent_at, self.watch_held, self.check_held]
         return [self.begin, self.pack, self.fetch, self.ask_child, *of_keepers, self.notify, self.read_abandoned_branch]
 
     @activity.defn(name=names.BEGIN_ACTIVITY)
@@ -144,6 +145,12 @@ class PluginActivities:
         info = activity.info()
         return await reused_ids.pass_on(self._client, info.workflow_id or "", info.workflow_run_id, request)
 
+    @activity.defn(name=names.SENT_AT_ACTIVITY)
+    async def sent_at(self, number: int) -> list[str]:
+        info = activity.info()
+        times = await signal_times.sent_at(self._client, info.workflow_id or "", info.workflow_run_id, number)
+        return [each.isoformat() for each in times]
+
     @activity.defn(name=names.WATCH_HELD_ACTIVITY)
     async def watch_held(self, step: Json) -> None:
         info = activity.info()
@@ -160,13 +167,16 @@ class PluginActivities:
         return await self._background.poll(question, reading)
 
     @activity.defn(name=names.NOTIFY_ACTIVITY)
-    async def notify(self, message: Json) -> None:
+    async def notify(self, message: Json) -> str:
+        """Returns when it began."""
+        began = datetime.now(UTC).isoformat()
         function = self._notifier.function
         status = message["status"]
         if message["channel"] != "function":
             await send_alert(self._notifier.settings, message)
         elif function and inspect.isawaitable(result := await asyncio.to_thread(function, status)):
             await result
+        return began
 
     def _converter(self) -> DataConverter:
         context = WorkflowSerializationContext(

@@ -4,11 +4,12 @@ import asyncio
 from contextlib import suppress
 from datetime import datetime
 
-from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
 from temporalio.service import RPCError
 
 from takeback.activities.finished_runs import CALL_TIMEOUT, describe, execution_named, is_open, last_holder
+from takeback.activities.misplaced_keepers import clear_if_unserved
+from takeback.activities.signal_times import events_up_to
 from takeback.contract import names
 from takeback.contract.json_type import Json
 
@@ -21,6 +22,8 @@ async def move_aside(client: Client, keeper_id: str, run_id: str | None = None) 
         if not is_open(keeper := await describe(client, keeper_id, run_id)):
             return True
         assert keeper
+        if not tried and await clear_if_unserved(client, keeper):
+            return True
         with suppress(RPCError):
             handle = client.get_workflow_handle(keeper_id, run_id=keeper.run_id)
             await handle.signal(names.STEP_ASIDE_SIGNAL, rpc_timeout=CALL_TIMEOUT)
@@ -50,7 +53,7 @@ async def pass_on(client: Client, keeper_id: str, keeper_run: str | None, reques
         return False
     if request["number"] is None:
         return True
-    signalled = await _signal_event(client, keeper, request["number"])
+    *_, signalled = await events_up_to(client, keeper.id, keeper.run_id, request["number"])
     sender = signalled.workflow_execution_signaled_event_attributes.external_workflow_execution.workflow_id
     if sender == newer.id or sender.startswith(names.KEEPER_PREFIX):
         return False  # It was forwarded by a workflow that knew which run it is for.
@@ -69,15 +72,6 @@ async def pass_on(client: Client, keeper_id: str, keeper_run: str | None, reques
         rpc_timeout=CALL_TIMEOUT,
     )
     return True
-
-
-async def _signal_event(client: Client, keeper: WorkflowExecution, number: int) -> HistoryEvent:
-    handle = client.get_workflow_handle(keeper.id, run_id=keeper.run_id)
-    async for event in handle.fetch_history_events(rpc_timeout=CALL_TIMEOUT):
-        number -= event.workflow_execution_signaled_event_attributes.signal_name in names.COMMAND_BY_HANDLER
-        if number == 0:
-            return event
-    raise LookupError("The signal is not in the keeper's history yet.")
 
 
 async def _named_since(client: Client, newer: WorkflowExecution, keeper: WorkflowExecution) -> datetime:

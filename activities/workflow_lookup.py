@@ -31,6 +31,7 @@ from takeback.activities.finished_runs import (
     is_open,
     last_holder,
 )
+from takeback.activities.misplaced_keepers import clear_if_unserved
 from takeback.activities.reused_ids import move_aside, newer_run
 from takeback.contract import names
 from takeback.contract.json_type import Json
@@ -222,7 +223,7 @@ async def _start_keeper_as(client: Client, ended: WorkflowExecution, id: str) ->
     except WorkflowAlreadyStartedError:
         spare_id = names.keeper_id(workflow_id, run_id[-12:])
         if await _is_on_wrong_queue(other := await describe(client, id), ended) and id != spare_id:
-            return await _start_keeper_as(client, ended, spare_id)
+            return await _start_keeper_as(client, ended, id if await clear_if_unserved(client, other) else spare_id)
         if await _origin_of(other) != run_id:
             with suppress(RPCError):
                 await keeper.signal(names.STEP_ASIDE_SIGNAL, run_id, rpc_timeout=CALL_TIMEOUT)

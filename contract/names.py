@@ -20,6 +20,7 @@ Command = Literal[
 ]
 COMMANDS: Final[tuple[Command, ...]] = get_args(Command)
 REVERTS: Final[tuple[Command, ...]] = ("undo", "rollback", "redo")
+DECISIONS: Final[tuple[Command, ...]] = ("approve", "reject")
 
 TroubleKind = Literal[
     "limit",  # of rate, usage or capacity
@@ -86,6 +87,8 @@ START_WINDOW_SIGNAL: Final = "takeback.start_window"
 STEP_HEADER: Final = "takeback-step"
 RETRIED_HEADER: Final = "takeback-retried"
 PARENT_HEADER: Final = "takeback-parent"
+APPROVED_HEADER: Final = "takeback-approved"
+"""On a child workflow that has passed its `approve=`."""
 CARRIED_HEADER: Final = "takeback-carried"
 EXECUTION_HEADER: Final = "takeback-execution"
 """The execution that has scheduled an activity which may change something. A reset's copy of it must not run it."""
@@ -153,6 +156,7 @@ CHILD_ACTIVITY: Final = "takeback.ask_child"
 KEEP_ACTIVITY: Final = "takeback.keep"
 VERIFY_ACTIVITY: Final = "takeback.verify_keeper"
 APPROVAL_ACTIVITY: Final = "takeback.needs_approval"
+SENT_AT_ACTIVITY: Final = "takeback.sent_at"
 RECORD_ACTIVITY: Final = "takeback.record_journal"
 CLAIM_ACTIVITY: Final = "takeback.claim_journal"
 PASS_ON_ACTIVITY: Final = "takeback.pass_on"
@@ -163,6 +167,7 @@ RESET_ACTIVITY: Final = "takeback.read_abandoned_branch"
 BOOKKEEPING_ACTIVITIES: Final = (
     *(BEGIN_ACTIVITY, PACK_ACTIVITY, FETCH_ACTIVITY, KEEP_ACTIVITY, VERIFY_ACTIVITY, RECORD_ACTIVITY),
     *(CLAIM_ACTIVITY, PASS_ON_ACTIVITY, WATCH_HELD_ACTIVITY, APPROVAL_ACTIVITY, NOTIFY_ACTIVITY, RESET_ACTIVITY),
+    SENT_AT_ACTIVITY,
 )
 """The plugin's activities that change nothing outside Temporal, so a reset may repeat or forget them."""
 STAND_IN_ACTIVITY: Final = "takeback.notify_instead"

@@ -4,7 +4,7 @@ A host holds no rule of recovery. The implementations are in `hosts/`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError, TimeoutError
@@ -45,6 +45,8 @@ class Host(ABC):
     """Tells the run what the agent did. `Recovery` sets it."""
     channels: Sequence[str] = ()
     """The channels that `notify` can use."""
+    notified: Mapping[str, str] = {}
+    """When people were first notified of each step that waits for approval, by the time at which it asked."""
     has_more_batches = False
     """Another batch of the log will be reported right after the present one."""
     is_archiving = False

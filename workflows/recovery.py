@@ -53,6 +53,7 @@ from takeback.workflows import history_limits
 from takeback.workflows.alerts import send_alerts
 from takeback.workflows.host_interface import Host, cause_of
 from takeback.workflows.messages.inbox import Inbox, QueuedRequest, decode
+from takeback.workflows.messages.unnamed_decisions import tie_to_step
 from takeback.workflows.messages.visibility import Visibility
 from takeback.workflows.sdk.internals import set_raw_query_handler, set_raw_signal_handler
 from takeback.workflows.sdk.waiting import now, uncancel, until, yield_until
@@ -322,6 +323,8 @@ class Recovery:
                 self._limits.requests += 1
                 if not await self._inbox.is_stray(queued):
                     screened = queued.own or self.run.screen(queued.command, queued.payload, now())
+                    if queued.number and not isinstance(screened, Reply):
+                        await tie_to_step(state, screened, queued.number, self._host.notified)
                     queued.reply = screened if isinstance(screened, Reply) else await self._decide(screened)
             elif archive_now():
                 await self._archive()

@@ -36,8 +36,8 @@ _OWN_FIELDS: dict[Command, tuple[str, ...]] = {
     "resume": ("force", "replay"),
     "handle": ("id", "handled"),
     "hand_back": ("result", "raise", "replay"),
-    "approve": ("action",),
-    "reject": ("action",),
+    "approve": ("action", "ifWaiting"),
+    "reject": ("action", "ifWaiting"),
     "message": ("text", "autoRun", "stored"),
     "checkpoint": ("label",),
     "cancel": ("rollback",),
@@ -62,6 +62,8 @@ class Request(Model):
     if_version: int | None = None
     if_failure: str | None = Field(default=None, exclude_if=absent)
     if_question: str | None = Field(default=None, exclude_if=absent)
+    if_waiting: Annotated[list[Label], Field(max_length=MOST_NAMED)] | None = Field(default=None, exclude_if=absent)
+    """The steps that waited for approval when a decision was sent."""
     by: Label | None = None
     reason: Message | None = None
     by_agent: bool = Field(default=False, exclude_if=not_)

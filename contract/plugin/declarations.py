@@ -1,13 +1,18 @@
-"""The decorators with which users say what their steps do. They only mark: a worker checks them as it starts."""
+"""The decorators with which users say what their steps do. A worker checks them as it starts.
 
+They only mark, except that `approve=` wraps a function.
+"""
+
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 from weakref import WeakValueDictionary
 
+from takeback.contract.plugin.guarded_functions import guarded
 from takeback.contract.policy.settings import DEFAULT_MAX_RETRIES
 
 if TYPE_CHECKING:
@@ -66,8 +71,17 @@ class StepDeclaration:
 
     def __call__(self, target: T) -> T:
         # LangChain's @tool gives an object that holds the function.
-        inner = getattr(target, "coroutine", None) or getattr(target, "func", None)
-        _mark(inner if inner and not hasattr(target, "__qualname__") else target, _STEP, self)
+        holders = [name for name in ("func", "coroutine") if getattr(target, name, None)]
+        if hasattr(target, "__qualname__") or not holders:
+            return cast(T, self._declare(target))
+        for name in holders:
+            vars(target)[name] = self._declare(getattr(target, name))
+        return target
+
+    def _declare(self, target: Any) -> Any:
+        _mark(target, _STEP, self)
+        if self.approve and inspect.isfunction(target):
+            _mark(target := guarded(target), _STEP, self)
         return target
 
 

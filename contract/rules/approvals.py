@@ -29,6 +29,9 @@ def check(run: RunState, parsed: ParsedRequest, precheck: Precheck) -> Refusal |
         return Refusal(code="taken_over", reason="The run is taken over. Hand it back first.")
     if named is None and len(ids) > 1:
         return Refusal(code=ACTION_REQUIRED, reason=f"Several steps wait. Name the action: {some(ids, 8)}.")
+    if parsed.request.if_waiting not in (None, ids):
+        reason = f"This may have been meant for another step, or sent before one waited. Name the action.{others}"
+        return Refusal(code="not_waiting", reason=reason)
     return None
 
 

@@ -93,11 +93,13 @@ class Operator:
     async def request(self, run_id: str, command: names.Command, fields: Json | None = None) -> Json:
         """Send a command with the fields of its signal. Returns `{accepted, code, reason, eventId}`.
 
-        A retry with no `ifFailure` is for the failure that the run has when this is called.
+        A retry with no `ifFailure` is for the failure that the run has when this is called. An approve or a reject
+        with no `action` is for the step that waits then.
         """
         # With an id, sending it again after a lost connection cannot make it happen twice.
         fields = {"requestId": os.urandom(12).hex(), **(fields or {})}
         outgoing = OutgoingRequest(command, fields, self._home, self._client.data_converter.payload_codec)
+        called = datetime.now(UTC)
 
         async def send() -> Json:
             # Any workflow can have this id, and one that is no run must not get an update.
@@ -110,6 +112,9 @@ class Operator:
             is_bare_retry = command == "retry" and payload.get("ifFailure") is None
             if is_bare_retry and found.status.get("failureId"):
                 payload["ifFailure"] = found.status["failureId"]
+            if command in names.DECISIONS and payload.get("action") is None:
+                waiting = found.status.get("approvals", ())
+                payload.setdefault("ifWaiting", [e["id"] for e in waiting if not is_since(e["askedAt"], called)])
             handle = await handle_for_requests(self._client, found)
             try:
                 update = await handle.start_update(
@@ -325,6 +330,11 @@ async def listed_run(execution: WorkflowExecution, kept: set[str], later: LaterW
         "workspace": memo.get(names.WORKSPACE_MEMO),
         "startedAt": started,
     }
+
+
+def is_since(at: str, started: datetime) -> bool:
+    """Whether something happened while this call ran. A time in the future is from a clock that tells nothing."""
+    return started < datetime.fromisoformat(at) <= datetime.now(UTC)
 
 
 async def polling(slowest: float = 0.25) -> AsyncIterator[None]:

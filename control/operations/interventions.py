@@ -178,7 +178,7 @@ class InterventionOperation:
     async def decide(self, command: Literal["approve", "reject"], action: str | list[str] | None) -> int:
         async def name_step(operator: LocalOperator, run_id: str) -> Json:
             meant = self._seen.approval_meant(await operator.status(run_id), self.started)
-            return {"action": meant} if meant else {}
+            return {"action": meant} if meant else {"ifWaiting": []}
 
         def words(outcome: Json, status: Json) -> str:
             labels = {each["id"]: f"{each['id']} ({each['label']})" for each in status["actions"]}

@@ -6,12 +6,13 @@ open now, unless it is likely that they were thinking of an earlier one.
 
 import os
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.event_ids import NO_QUESTION
 from takeback.contract.json_type import Json
+from takeback.control.client.operator import is_since
 from takeback.control.operations.session import signed
 from takeback.store.home import Home
 from takeback.store.system.atomic_files import read_hint, write_json
@@ -67,7 +68,7 @@ class SeenEvents:
             return None
         seen = self._last_seen(status, "failure")
         retry = _last_response(status, "failure")
-        failed_again_meanwhile = retry and status["attempts"] and _is_since(status["failedAt"], started)
+        failed_again_meanwhile = retry and status["attempts"] and is_since(status["failedAt"], started)
         if retry and failed_again_meanwhile:
             raise _already_retried(retry, status)
         if seen.get("pending") and seen.get("open"):
@@ -82,7 +83,7 @@ class SeenEvents:
         answer = _last_response(status, "question")
         if seen.get("pending") and seen.get("open"):
             return str(seen["open"])
-        if answer and (_is_since(answer["at"], started) or self._has_missed(answer, seen)):
+        if answer and (is_since(answer["at"], started) or self._has_missed(answer, seen)):
             return str(answer["id"])
         return str(status["question"]["id"]) if status["question"] else NO_QUESTION
 
@@ -95,9 +96,9 @@ class SeenEvents:
         decision = _last_response(status, "approval")
         if seen.get("pending") and seen.get("open"):
             return str(waiting[0] if waiting[0] in seen["open"] else seen["open"][0])
-        if decision and (_is_since(decision["at"], started) or self._has_missed(decision, seen)):
+        if decision and (is_since(decision["at"], started) or self._has_missed(decision, seen)):
             return str(decision["actions"][0])
-        return str(waiting[0])
+        return None if is_since(status["approvals"][0]["askedAt"], started) else str(waiting[0])
 
     def _has_missed(self, response: Json, seen: Json) -> bool:
         """Whether the sender may still mean what this retry or answer has dealt with."""
@@ -155,8 +156,3 @@ def _last_response(status: Json, subject: Subject) -> Json | None:
 def _already_retried(retry: Json, status: Json) -> TakebackError:
     reason = f"{retry['by'] or 'Someone'} has already retried, and the run has failed again."
     return TakebackError("stale_failure", reason, status["can"])
-
-
-def _is_since(at: str, started: datetime) -> bool:
-    """Whether something happened while this command ran. A time in the future is from a clock that tells nothing."""
-    return started < datetime.fromisoformat(at) <= datetime.now(UTC)

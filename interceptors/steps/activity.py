@@ -43,6 +43,8 @@ def step_headers(
     step = {"id": record.id, "key": record.key, "launch": record.launches}
     if record.cleared or (record.dispatched and record.launches > 1):  # A person has asked for it again.
         step["cleared"] = True
+    if record.cleared:
+        step["approved"] = True
     if run_key:
         step["run"] = run_key
     if compensates:

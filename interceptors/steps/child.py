@@ -75,6 +75,8 @@ class ChildStep(Step):
         self.is_retried = bool(input.retry_policy) and kept and retries.attempts_of(input.retry_policy) != 1
         self.is_retried &= not rules.began_before_0_4
         headers = {**input.headers, **(retries.header_for(self.record) if self.is_retried else {})}
+        if self.record.cleared:
+            headers[names.APPROVED_HEADER] = header(True)
         input = replace(
             input,
             # With no policy a workflow is not retried at all.

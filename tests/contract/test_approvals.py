@@ -54,6 +54,11 @@ def test_a_range_takes_the_steps_that_wait_and_a_repeated_request_takes_no_later
     ]
 
 
+@pytest.mark.parametrize(("seen", "code"), [([], "not_waiting"), (["a1"], "not_waiting"), (["a2"], "ok")])
+def test_a_decision_counts_only_for_the_step_that_waited_when_it_was_sent(seen, code):
+    assert waiting_for("a2").ask("approve", ifWaiting=seen) == code
+
+
 def test_an_alert_names_the_step_in_its_commands():
     driver = waiting_for("a1")
     alert = alert_of(driver.status, driver.state.untold)

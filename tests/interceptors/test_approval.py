@@ -1,6 +1,7 @@
 """A step with `approve=` runs only after a person has approved that very call, and then once."""
 
 import asyncio
+from functools import partial
 
 import pytest
 from temporalio import activity
@@ -9,8 +10,9 @@ from temporalio.client import WorkflowUpdateFailedError
 
 from support.harness.plugin_worker import chain, eventually, replay, sandbox
 from support.harness.two_workers import two_workers  # noqa: F401
-from support.workflows.approvals import WORKFLOWS, Errands, Office
+from support.workflows.approvals import WORKFLOWS, Errands, Office, shred
 from takeback import RecoveryPlugin, TakebackError, irreversible
+from takeback.contract import names
 from takeback.testing import check_recovery
 
 
@@ -62,6 +64,68 @@ async def test_several_steps_are_decided_one_by_one_and_are_compensated_in_the_o
     assert await run.result() == ["rented flat", "no from ada: too much", "inn#1"]
     assert (await run.do("rollback"))["failed"] == []
     assert office.world.log == ["book inn", "rent flat", "release flat", "release inn"]
+
+
+async def refusals(run, number):
+    status = await run.when(lambda status: len(status["refusals"]) == number or status["workflowEnded"])
+    return [refused["code"] for refused in status["refusals"]]
+
+
+async def test_a_repeated_signal_that_temporal_holds_back_during_a_task_does_not_decide_the_next_step(office):
+    looking = office.world.block("look x")
+    run = await office.start("Errands", "wire x", "local look x", "wire y")
+    await asks(run, "a1")
+    await run.handle.signal("recovery.approve")
+    await office.called("look x")
+    await run.handle.signal("recovery.approve")
+    looking.set()
+    assert (await refusals(run, 1), office.world.log) == (["not_waiting"], ["wire x", "look x"])
+    await asks(run, "a3")
+    await run.handle.signal("recovery.approve")
+    await run.result()
+    await check_replays(office, run)
+
+
+async def test_a_signal_that_a_notification_sets_off_counts(unstarted_worker):
+    office, unstarted_worker.world = unstarted_worker, Office()
+
+    async def approve(status):
+        await office.run(status["runId"]).handle.signal("recovery.approve")
+
+    async with office.worker(RecoveryPlugin(notify=approve), WORKFLOWS, max_cached_workflows=10):
+        assert await (await office.start("Errands", "wire x")).result() == ["wired x"]
+
+
+async def test_no_decision_that_has_waited_for_a_worker_decides_a_step_that_began_to_wait_later(unstarted_worker):
+    office, unstarted_worker.world = unstarted_worker, Office()
+    run = await office.start("Errands", "wire x")
+    through_keeper = partial(
+        office.client.start_workflow,
+        names.KEEPER_WORKFLOW,
+        id=names.keeper_id(run.id),
+        task_queue=office.queue,
+        start_signal="recovery.approve",
+    )
+    await run.handle.signal("recovery.approve")
+    keeper = await through_keeper()
+    calling = asyncio.create_task(run.refusal("approve"))
+    async with office.worker(workflows=WORKFLOWS, max_cached_workflows=10):
+        assert (await calling).code == "not_waiting"
+        assert (await refusals(run, 3), office.world.log) == (["not_waiting"] * 3, [])
+        await keeper.result()
+        await asks(run, "a1")
+        await through_keeper()
+        assert await run.result() == ["wired x"]
+
+
+async def test_a_function_with_approve_runs_neither_within_another_step_nor_in_workflow_code(office):
+    run = await office.start("Errands", "chore x")
+    failure = (await run.when(lambda status: status["failure"] or status["workflowEnded"]))["failure"]
+    assert "shred was not run" in failure["message"] and "Declare chore with approve=" in failure["message"]
+    assert (failure["retry"], office.world.log) == ("unsafe", ["chore x"])
+    assert await (await office.start("Errands", "chore draft")).result() == ["shredded draft"]
+    assert (await (await office.start("Errands", "inline x")).failure()).type == names.NEEDS_APPROVAL
+    assert shred("x") == "shredded x"
 
 
 async def test_a_function_decides_on_typed_arguments_and_one_that_raises_asks(office):

@@ -35,12 +35,13 @@ async def served(unstarted_worker):
 @pytest.fixture
 def signal_with_start(unstarted_worker, temporal_cli, shared_server, tmp_path):
     """Runs the manual's own command."""
-    [command] = re.findall(r"(?s)```sh\ntemporal (workflow signal-with-start.*?)```", MANUAL.read_text())
+    [(look_up, command)] = re.findall(r"(?s)```sh\n(queue=.*?\n)(temporal .*?)```", MANUAL.read_text())
+    program = f'temporal() {{ {shlex.join([str(temporal_cli), "--address", shared_server["address"]])} "$@"; }}\n'
 
-    async def send(run_id):
-        words = shlex.split(command.replace("\\\n", "").replace("RUN", run_id).replace("QUEUE", unstarted_worker.queue))
-        argv = [temporal_cli, *words, "--address", shared_server["address"]]
-        env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
+    async def send(run_id, queue=unstarted_worker.queue):
+        """With no queue, it is looked up as the manual says."""
+        argv = ["sh", "-ec", program + (command if queue else look_up + command).replace("RUN", run_id)]
+        env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "queue": queue or ""}
         await asyncio.to_thread(subprocess.run, argv, env=env, check=True, capture_output=True)
         return unstarted_worker.client.get_workflow_handle(names.keeper_id(run_id))
 
@@ -81,7 +82,7 @@ async def test_a_finished_run_has_no_workflow_and_is_rolled_back_with_its_code_g
 
 async def test_the_manuals_signal_with_start_rolls_back_once(served, signal_with_start):
     run = await finished(served, "book a")
-    await signal_with_start(run.id)
+    await signal_with_start(run.id, queue=None)
     await served.called("release a")
     await run.do("close")
     await served.client.get_workflow_handle(names.keeper_id(run.id)).result()
@@ -205,11 +206,46 @@ async def test_a_signal_that_has_waited_since_before_the_newer_run_is_the_old_ru
         await served.called("release old")
 
 
-async def test_a_keeper_on_a_mistyped_task_queue_does_not_block_the_run(served):
-    run = await finished(served, "book a")
+async def mistype(served, run, queue):
     id = names.keeper_id(run.id)
-    await served.client.start_workflow(names.KEEPER_WORKFLOW, id=id, task_queue="typo", start_signal="recovery.undo")
-    assert (await served.run(id).status())["state"] == "acted"
+    return await served.client.start_workflow(
+        names.KEEPER_WORKFLOW, id=id, task_queue=queue, start_signal="recovery.undo"
+    )
+
+
+@pytest.mark.parametrize("has_finished", [True, False])
+async def test_a_keeper_on_a_queue_with_no_worker_is_cleared_and_sets_nothing_off(served, has_finished):
+    run = await served.start("Trip", "book a", "book b", *["wait end"] * (not has_finished))
+    if has_finished:
+        await run.result()
+    stray = await mistype(served, run, "typo")
+    if not has_finished:
+        await run.handle.signal("go", "end")
+        await run.result()
+    status = await served.run(stray.id).status()
+    assert (status["workflowId"], status["state"], served.world.booked) == (stray.id, "acted", ["a", "b"])
+    await served.client.get_workflow_handle(stray.id).signal("recovery.rollback")
+    await served.called("release a")
+
+
+async def test_a_keeper_on_another_workers_queue_leaves_the_run_to_one_on_its_own(served):
+    run, other = await finished(served, "book a"), PluginWorker(served.client)
+    async with other.worker(max_cached_workflows=10):
+        stray = await mistype(served, run, other.queue)
+        await eventually(lambda: "release a" in served.world.log + other.world.log)
+        assert other.world.log == []
+        await stray.result()
+    assert (await run.when(lambda status: not status["pending"]))["actions"][0]["status"] == "reverted"
+
+
+async def test_a_keeper_that_may_not_be_cleared_does_not_block_the_run(served, monkeypatch):
+    async def refuse(*_, **__):
+        raise RPCError("Request unauthorized.", RPCStatusCode.PERMISSION_DENIED, b"")
+
+    run = await finished(served, "book a")
+    stray = await mistype(served, run, "typo")
+    monkeypatch.setattr(served.client.workflow_service, "terminate_workflow_execution", refuse)
+    assert (await served.run(stray.id).status())["workflowId"] != stray.id
     assert (await run.do("rollback"))["reverted"] == ["a1"]
 
 

@@ -247,6 +247,27 @@ async def test_a_tool_under_another_name_than_its_functions_keeps_its_declaratio
         assert (await run.result(), (await run.status())["undeclared"]) == ("wire-cash", [])
 
 
+@pytest.mark.parametrize("framework", [with_pydantic, with_langgraph], ids=["pydantic", "langgraph"])
+async def test_a_tool_that_is_named_after_the_worker_has_started_still_waits(framework, start, world):
+    world.script = [["remit cash", "remit gold"]]
+    async with start(framework.late_options()) as run:
+        status = await run.status(lambda status: len(status["approvals"]) == 2 or world.happened)
+        assert world.happened == []
+        for each in status["approvals"]:
+            await run.ask("approve" if each["arguments"] == {"item": "cash"} else "reject", action=each["id"])
+        assert "remit was rejected" in await run.result()
+    assert world.happened == ["wire cash"]
+
+
+async def test_a_tool_whose_late_name_cannot_be_traced_fails_unstarted(start, world):
+    world.script = [["bank_remit cash"]]
+    async with start(with_pydantic.late_options()) as run:
+        status = await run.status(lambda status: status["failure"] or world.happened)
+        assert world.happened == [] and "Declare bank_remit with approve=" in status["failure"]["message"]
+        await run.do_by_hand()
+        await run.result()
+
+
 async def test_a_langgraph_node_that_is_not_split_still_needs_the_approval_of_its_tools(start, world):
     world.script = [["buy boat", "send bill"]]
     graph = with_langgraph.agent_graph(with_langgraph.tools_from_state, sends=False)

@@ -75,6 +75,10 @@ class Registration:
             self._hints[key] = hints_of(self._functions.get(key))
         return self._hints[key]
 
+    def is_function_of(self, key: str, function: Function) -> bool:
+        known = self._functions.get(key)
+        return known is not None and inspect.unwrap(known) is inspect.unwrap(function)
+
     def _register_imported(self, runs_tools: bool) -> None:
         found: dict[str, list[Any]] = {}
         functions = []

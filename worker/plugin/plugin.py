@@ -139,7 +139,7 @@ class RecoveryPlugin(SimplePlugin):
         registration.declared_steps.polls = not config.get("no_remote_activities")
         config["activities"] = activities
         interceptor = _PluginInterceptor(self._mode, registration, keeping, tracing)
-        interceptor.approval_rules = approval_rules if registration.approve and self._mode == "on" else None
+        interceptor.approval_rules = approval_rules if self._mode == "on" else None
         interceptor.event_sink = self._monitor.event_sink if self._monitor else None
         interceptor.uncached = config.get("max_cached_workflows") == 0 and registration.declared_steps.polls
         config["interceptors"] = [*config.get("interceptors", ()), interceptor]

@@ -225,7 +225,8 @@ class StepHost(Host):
             self.report(ended)
 
     async def notify(self, message: Json) -> None:
-        await run_plugin_activity(names.NOTIFY_ACTIVITY, message, attempts=NOTIFY_ATTEMPTS)
+        began = await run_plugin_activity(names.NOTIFY_ACTIVITY, message, attempts=NOTIFY_ATTEMPTS)
+        self.notified = {e["askedAt"]: self.notified.get(e["askedAt"], began) for e in message["status"]["approvals"]}
 
     def describe(self) -> Json:
         return host_status(self.state, self.step_log)

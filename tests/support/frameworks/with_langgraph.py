@@ -155,6 +155,16 @@ def worker_options(built=None):
     return [plugin], {"workflows": [AgentWorkflow, ApproveOnce]}
 
 
+def late_tools(state):
+    """It names its tool only now, and tells the model of any error."""
+    node = ToolNode([tool("remit", description="Remit it.")(transfer.func)], handle_tool_errors=True)
+    return node.invoke({"messages": convert_to_messages(state["messages"])})
+
+
+def late_options():
+    return worker_options(agent_graph(late_tools, sends=False))
+
+
 def task_options():
     plugin = LangGraphPlugin(entrypoints={"packing": packing}, tasks=[pack], activity_options={"pack": ACTIVITY})
     return [plugin], {"workflows": [Packing]}

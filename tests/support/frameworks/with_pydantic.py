@@ -1,8 +1,9 @@
 """An agent, its tools and its workflow, written with Pydantic AI."""
 
-from pydantic_ai import Agent, ModelResponse, ModelRetry, TextPart, ToolCallPart, ToolReturn
+from pydantic_ai import Agent, FunctionToolset, ModelResponse, ModelRetry, TextPart, Tool, ToolCallPart, ToolReturn
 from pydantic_ai.durable_exec.temporal import PydanticAIPlugin, PydanticAIWorkflow, TemporalDurability
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.toolsets import CombinedToolset, DynamicToolset
 from temporalio import workflow
 
 from takeback import irreversible, read_only, recoverable, reversible
@@ -76,6 +77,34 @@ class AgentWorkflow(PydanticAIWorkflow):
     @workflow.run
     async def run(self) -> str:
         return (await agent.run("Go.")).output
+
+
+def late_tools(ctx):
+    """Made anew within each activity, under names that no worker has seen."""
+    toolset = FunctionToolset([Tool(move_money, name="remit")])
+    return CombinedToolset([toolset, toolset.prefixed("bank")])
+
+
+late_agent = Agent(
+    FunctionModel(scripted),
+    name="late",
+    toolsets=[DynamicToolset(late_tools, id="late")],
+    capabilities=[TemporalDurability()],
+)
+
+
+@recoverable
+@workflow.defn(name="AgentWorkflow")
+class LateAgentWorkflow(PydanticAIWorkflow):
+    __pydantic_ai_agents__ = (late_agent,)
+
+    @workflow.run
+    async def run(self) -> str:
+        return (await late_agent.run("Go.")).output
+
+
+def late_options():
+    return [PydanticAIPlugin()], {"workflows": [LateAgentWorkflow]}
 
 
 def worker_options():

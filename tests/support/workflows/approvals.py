@@ -23,7 +23,17 @@ def is_large(call: Call) -> bool:
     return 1000 // call.args["payment"].amount < 10
 
 
+@irreversible(approve=lambda call: call.args["paper"] != "draft")
+def shred(paper: str) -> str:
+    return f"shredded {paper}"
+
+
 class Office(World):
+    @activity.defn
+    async def chore(self, paper: str) -> str:
+        await self._enter(f"chore {paper}")
+        return await asyncio.to_thread(shred, paper)
+
     @irreversible(approve=True, label="Wire {text}")
     @activity.defn
     async def wire(self, text: str) -> str:
@@ -45,7 +55,7 @@ class Office(World):
 
     @property
     def activities(self):
-        return [*super().activities, self.wire, self.rent, self.pay]
+        return [*super().activities, self.wire, self.rent, self.pay, self.chore]
 
 
 class Asking(Planned):
@@ -57,7 +67,9 @@ class Asking(Planned):
                     return await self.do(rest)
                 except takeback.Rejected as rejected:
                     return "expired" if rejected.expired else f"no from {rejected.by}: {rejected.reason}"
-            case "wire" | "rent":
+            case "inline":
+                return shred(rest)
+            case "wire" | "rent" | "chore":
                 argument = rest.format(last=self.results[-1] if self.results else None)
                 return await workflow.execute_activity(verb, argument, start_to_close_timeout=MINUTE)
             case "pay":

@@ -24,7 +24,8 @@ _READER = TypeAdapter(StepEffects)
 _RETRY_POLICY = RetryPolicy(timedelta(milliseconds=200), maximum_interval=timedelta(seconds=5), maximum_attempts=12)
 _FORGET_TIMEOUT = timedelta(minutes=1)
 _DELIVERY_PAUSE = 300.0
-_FORGET_BYTES = 1_000_000
+_FORGET_BYTES = 400_000
+"""JSON's escapes and a codec add to that, and Temporal warns of a payload over 512 kB."""
 
 
 def read(fields: object) -> StepEffects | None:

@@ -174,7 +174,7 @@ def show_status(screen: Screen, status: Json, flag: str) -> None:
             show_request(screen, request, "  ")
     if status.get("kind") == "attached" and not status["closed"]:
         screen.line(("Edits since the last checkpoint show in `takeback diff`.", "dim"))
-    show_next(screen, status, flag)
+    show_next(screen, status, flag, said=frozenset({"status"}))
 
 
 def show_next(screen: Screen, status: Json, flag: str, said: frozenset[str] = frozenset()) -> None:
@@ -203,6 +203,11 @@ def show_next(screen: Screen, status: Json, flag: str, said: frozenset[str] = fr
     meanings = {**_SUGGESTIONS, "rollback": _rollback_meaning(status)}
     offered = [name for name in _SUGGESTIONS if name in can]
     commands = {name: spelt.get(name, name) + flag + flag_naming(name.split()[0], status) for name in offered}
+    if "approve" in commands and "status" not in said:  # Nobody should be led to approve what they have not seen.
+        for waiting in status["approvals"]:
+            screen.line("Waiting for approval: ", (waiting["id"], "bold"), " ", (waiting["label"], "yellow"))
+            for line in approvals.argument_lines(waiting):
+                screen.line("  ", *line)
     if commands:
         width = max(map(len, commands.values()))
         screen.line()

@@ -69,6 +69,13 @@ def test_an_operator_sees_the_arguments_and_decides_and_a_viewer_does_neither(st
     operator.until(lambda: world.log == [f"pay {AMOUNT} ada"])
 
 
+def test_a_command_that_suggests_the_next_approval_shows_its_arguments(start, project, api):
+    run, _ = start(["wire first", "wire second"], "wait never")
+    api.view_when(run, lambda view: len(view["approvals"]) == 2)
+    shown = project.takeback("approve", "--run", run, "--action", "a1").stdout
+    assert 'Waiting for approval: a2 Wire second\n  text: "second"' in shown
+
+
 def test_a_command_with_no_action_decides_only_on_the_step_that_its_sender_saw(start, project, api):
     run, world = start("wire first", "maybe wire second\x1b[2J", "wire third", "wait never")
     shown = project.takeback("status", "--run", run).stdout

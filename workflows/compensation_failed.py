@@ -6,18 +6,12 @@ from temporalio.exceptions import ApplicationError
 
 from takeback.contract.model.journal import Action
 from takeback.contract.text import clean, some
+from takeback.workflows.sdk.error_types import KnownByType
 
-_TYPE = "takeback.CompensationFailed"
 _MOST_LISTED = 100
 
 
-class _KnownByType(type):
-    def __instancecheck__(cls, error: object) -> bool:
-        """Temporal gives a caller a plain `ApplicationError`, whatever class was raised."""
-        return isinstance(error, ApplicationError) and error.type == _TYPE
-
-
-class CompensationFailed(ApplicationError, metaclass=_KnownByType):
+class CompensationFailed(ApplicationError, metaclass=KnownByType):
     """A failure after which a step still stands, because its compensation is owed or has failed for good.
 
     Temporal wraps it, as it does every error: test with `isinstance(error.cause, CompensationFailed)`. Its own `cause`
@@ -32,5 +26,5 @@ class CompensationFailed(ApplicationError, metaclass=_KnownByType):
         ]
         message = clean(f"Not compensated: {named}. The first error was: {first_in_words}")
         # Another attempt at the workflow would do again what still stands.
-        super().__init__(message, listed, type=_TYPE, non_retryable=True)
+        super().__init__(message, listed, type=CompensationFailed.error_type, non_retryable=True)
         self.__cause__ = first

@@ -2,14 +2,15 @@
 
 from temporalio.exceptions import ApplicationError
 
-_TYPE = "takeback.Rejected"
+from takeback.workflows.sdk.error_types import KnownByType
 
 
-class Rejected(ApplicationError):
+class Rejected(ApplicationError, metaclass=KnownByType):
     """A step that needs approval has not run: a person has rejected it, or nobody has approved it in time."""
 
     def __init__(self, message: str, by: str | None = None, reason: str | None = None, expired: bool = False) -> None:
-        super().__init__(message, {"by": by, "reason": reason, "expired": expired}, type=_TYPE, non_retryable=True)
+        details = {"by": by, "reason": reason, "expired": expired}
+        super().__init__(message, details, type=Rejected.error_type, non_retryable=True)
         self.by = by
         self.reason = reason
         self.expired = expired
@@ -17,6 +18,4 @@ class Rejected(ApplicationError):
 
 def with_own_class(error: BaseException) -> BaseException:
     """Make a `Rejected` again of one that was stored, which Temporal reads as a plain `ApplicationError`."""
-    if isinstance(error, ApplicationError) and error.type == _TYPE:
-        return Rejected(error.message, **error.details[0])
-    return error
+    return Rejected(error.message, **error.details[0]) if isinstance(error, Rejected) else error

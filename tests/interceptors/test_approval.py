@@ -11,7 +11,7 @@ from temporalio.client import WorkflowUpdateFailedError
 from support.harness.plugin_worker import chain, eventually, replay, sandbox
 from support.harness.two_workers import two_workers  # noqa: F401
 from support.workflows.approvals import WORKFLOWS, Errands, Office, shred
-from takeback import RecoveryPlugin, TakebackError, irreversible
+from takeback import RecoveryPlugin, Rejected, TakebackError, irreversible
 from takeback.contract import names
 from takeback.testing import check_recovery
 
@@ -150,7 +150,8 @@ async def test_a_child_starts_with_the_arguments_that_were_approved(office):
 
 async def test_with_no_decision_within_hold_timeout_it_is_rejected_and_a_saga_compensates(office):
     run = await office.start("HastyErrands", "book inn", "maybe wire x", "wire y")
-    assert (await run.failure()).type == "takeback.Rejected"
+    error = await run.failure()
+    assert isinstance(error, Rejected) and (error.type, error.details[0]["expired"]) == ("takeback.Rejected", True)
     assert await run.handle.query("so_far") == ["inn#1", "expired"]
     assert office.world.log == ["book inn", "release inn"]
 

@@ -1,4 +1,3 @@
-import asyncio
 import gc
 import json
 import os
@@ -10,10 +9,9 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import pytest
-from temporalio.client import Client
 
 from support.coding_agents.agent_project import AgentProject
-from support.harness.plugin_worker import PluginWorker, eventually
+from support.harness.plugin_worker import PluginWorker, connect
 from support.harness.project import Project, environment_for
 from support.servers import postgres_versions
 from support.system import memory_folders
@@ -120,7 +118,7 @@ def shared_server(tmp_path_factory, shared_env):
 
 @pytest.fixture
 async def client(shared_server):
-    return await Client.connect(shared_server["address"])
+    return await connect(shared_server["address"])
 
 
 @pytest.fixture
@@ -130,13 +128,10 @@ def unstarted_worker(client):
 
 
 @pytest.fixture
-async def plugin_worker(unstarted_worker):
-    worker = unstarted_worker.worker()
-    running = asyncio.create_task(worker.run())
-    await eventually(lambda: worker.is_running or running.done())
-    yield unstarted_worker
-    await worker.shutdown()
-    await running
+async def plugin_worker(unstarted_worker, monkeypatch):
+    """It asks for `monkeypatch` so that a test's patches still hold in the replay."""
+    async with unstarted_worker.replayed_afterwards():
+        yield unstarted_worker
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from takeback.control.output.screen import Screen
 async def begin(unstarted_worker, project, monkeypatch):
     monkeypatch.setenv("TAKEBACK_HOME", str(project.home))
     with ThreadPoolExecutor(2) as threads:
-        async with unstarted_worker.worker(
+        async with unstarted_worker.replayed_afterwards(
             workflows=[JournalingSteps], activities=ACTIVITIES, activity_executor=threads
         ):
             yield lambda *plan: unstarted_worker.begin("JournalingSteps", str(project.path), plan)

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from agents.mcp import MCPServerStdio
 from temporalio.api.enums.v1 import EventType
-from temporalio.client import Client
 from temporalio.openai_agents import StatelessMCPServerProvider
 from temporalio.worker import Worker
 
 from support.frameworks import scripted_model, with_langgraph, with_openai, with_pydantic
+from support.harness.plugin_worker import connect
 from takeback import Operator, RecoveryPlugin, irreversible, reversible
 from takeback.control.client.operator import polling
 
@@ -69,7 +69,7 @@ def start(shared_server):
     @asynccontextmanager
     async def start(options, workflow="AgentWorkflow", tools=None, mode="on", **worker_options):
         plugins, registered = options
-        client = await Client.connect(shared_server["address"], plugins=[*plugins, RecoveryPlugin(mode, tools=tools)])
+        client = await connect(shared_server["address"], plugins=[*plugins, RecoveryPlugin(mode, tools=tools)])
         name = f"agent-{uuid.uuid4().hex}"
         async with Worker(client, task_queue=name, **registered, **worker_options):
             run = Run(client, await client.start_workflow(workflow, id=name, task_queue=name))

@@ -83,7 +83,7 @@ async def is_retried_no_more(run):
 async def worker(unstarted_worker):
     unstarted_worker.told = []
     plugin = RecoveryPlugin(notify=unstarted_worker.told.append)
-    async with unstarted_worker.worker(plugin, own_policies.WORKFLOWS, activities=own_policies.ACTIVITIES):
+    async with unstarted_worker.replayed_afterwards(plugin, own_policies.WORKFLOWS, activities=own_policies.ACTIVITIES):
         yield unstarted_worker
 
 

@@ -10,6 +10,12 @@ from support.workflows.trips import Booking, World
 from takeback import Call, CompensationFailed
 
 
+@pytest.fixture
+async def plugin_worker(unstarted_worker):
+    async with unstarted_worker.worker():
+        yield unstarted_worker
+
+
 def releases(world):
     return [call for call in world.log if call.startswith("release")]
 

@@ -13,6 +13,7 @@ from temporalio.client import Client
 from temporalio.converter import DataConverter
 from temporalio.envconfig import ClientConfigProfile
 from temporalio.runtime import Runtime, TelemetryConfig
+from temporalio.service import GrpcCompression
 
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import clean
@@ -74,7 +75,11 @@ class ServerTarget:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 if self.embedded:
                     return await Client.connect(
-                        self.address, namespace=self.namespace, data_converter=converter, runtime=runtime
+                        self.address,
+                        namespace=self.namespace,
+                        data_converter=converter,
+                        runtime=runtime,
+                        grpc_compression=GrpcCompression.NONE,  # On loopback it only costs time.
                     )
                 config = _profile(self.environment()).to_client_connect_config()
                 return await Client.connect(**config, data_converter=converter, runtime=runtime)

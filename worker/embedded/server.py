@@ -37,6 +37,7 @@ _TUNING = (
     "system.enableActivityEagerExecution=true",
     "matching.numTaskqueueReadPartitions=1",
     "matching.numTaskqueueWritePartitions=1",
+    "system.forceSearchAttributesCacheRefreshOnRead=false",  # `start-dev` would read its database again at each use.
 )
 _NOTHING_FOR_BROWSERS = ("--headless", "--dynamic-config-value", 'frontend.httpAllowedHosts=["none.invalid"]')
 

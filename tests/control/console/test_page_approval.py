@@ -6,14 +6,13 @@ from functools import partial
 import pytest
 from anyio.from_thread import start_blocking_portal
 from playwright.sync_api import expect
-from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner
 
 from support.harness import console_page, console_runs
 from support.harness.console_api import Api
 from support.harness.console_page import DESKTOP, PHONE
 from support.harness.console_runs import link_for
-from support.harness.plugin_worker import PluginWorker
+from support.harness.plugin_worker import PluginWorker, connect
 from support.harness.project import until
 from support.workflows.approvals import WORKFLOWS, Office
 
@@ -27,7 +26,7 @@ AMOUNT = str(2**53 + 1)
 def start(shared_server, api):
     """Starts a run with a plan, waits until a step needs approval, and returns the run's id and its world."""
     with start_blocking_portal() as portal:
-        office = PluginWorker(portal.call(Client.connect, shared_server["address"]))
+        office = PluginWorker(portal.call(connect, shared_server["address"]))
         office.world = Office()
         options = {"workflows": WORKFLOWS, "max_cached_workflows": 100, "workflow_runner": UnsandboxedWorkflowRunner()}
 

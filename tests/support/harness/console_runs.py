@@ -6,11 +6,10 @@ from functools import partial
 
 import pytest
 from anyio.from_thread import start_blocking_portal
-from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner
 
 from support.harness.console_api import Api
-from support.harness.plugin_worker import PluginWorker
+from support.harness.plugin_worker import PluginWorker, connect
 from support.harness.project import until
 from support.workflows.trips import Trip
 from takeback.control.console.tokens import ConsoleUsers
@@ -99,7 +98,7 @@ class Trips:
 @pytest.fixture
 def trips(shared_server, api):
     with start_blocking_portal() as portal:
-        plugin_worker = PluginWorker(portal.call(Client.connect, shared_server["address"]))
+        plugin_worker = PluginWorker(portal.call(connect, shared_server["address"]))
         options = {"workflows": [Trip], "max_cached_workflows": 100, "workflow_runner": UnsandboxedWorkflowRunner()}
         with portal.wrap_async_context_manager(portal.call(partial(plugin_worker.worker, **options))):
             yield Trips(portal, plugin_worker, api)

@@ -40,7 +40,9 @@ def namespace(temporal_cli, address, searchable=False):
     subprocess.run([*operator, "namespace", "create"], check=True, capture_output=True)
     for attribute, kind in (("TakebackState", "Keyword"), ("TakebackNeedsPerson", "Bool")) if searchable else ():
         create = [*operator, "search-attribute", "create", "--name", attribute, "--type", kind]
-        until(lambda create=create: subprocess.run(create, capture_output=True).returncode == 0, pause=0.2)
+        count = [*operator[:-1], "workflow", "count", "--query", f"{attribute} IS NULL"]  # Once the cache has it.
+        for command in (create, count):
+            until(lambda command=command: subprocess.run(command, capture_output=True).returncode == 0, pause=0.2)
     return name
 
 

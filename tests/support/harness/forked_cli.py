@@ -1,34 +1,11 @@
 """The `takeback` command in a process forked from one that has done its imports, which are most of its time."""
 
-import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    [
-        "takeback.control.client.local",
-        "takeback.control.preview.store_run",
-        "takeback.control.cli.main",
-        "takeback.control.operations.interventions",
-        "takeback.control.output.diff",
-        "takeback.control.preview.workflow_run",
-        "takeback.control.runs.start",
-        "takeback.control.operations.revert",
-        "takeback.control.operations.follow",
-        "takeback.contract.policy.loading",
-        "takeback.supervision.process.foreground",
-        "takeback.worker.embedded.services",
-        "takeback.control.operations.log",
-        "takeback.control.runs.attach",
-        "takeback.control.console.daemon",
-        "platformdirs",
-        "rich.console",
-        "rich.progress",
-    ]
-)
+from support.harness import warm_process
 
 
 def _become(command, cwd, env, outputs):
@@ -45,8 +22,7 @@ def _become(command, cwd, env, outputs):
 
 def run(command, cwd, env, timeout):
     with tempfile.NamedTemporaryFile() as stdout, tempfile.NamedTemporaryFile() as stderr:
-        process = _FORKS.Process(target=_become, args=(command, os.fspath(cwd), env, (stdout.name, stderr.name)))
-        process.start()
+        process = warm_process.start(_become, command, os.fspath(cwd), env, (stdout.name, stderr.name))
         process.join(timeout)
         if process.exitcode is None:
             process.kill()

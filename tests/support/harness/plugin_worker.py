@@ -3,10 +3,12 @@
 import asyncio
 import time
 import uuid
+from contextlib import asynccontextmanager
 
 import pytest
-from temporalio.client import Client, WorkflowFailureError
-from temporalio.worker import Replayer, Worker
+from temporalio.client import Client, WorkflowFailureError, WorkflowHistory
+from temporalio.service import GrpcCompression
+from temporalio.worker import Interceptor, Replayer, Worker, WorkflowInboundInterceptor
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from support.workflows.trips import WORKFLOWS, World
@@ -23,6 +25,11 @@ async def eventually(condition, timeout=60):
         waited = time.monotonic() - started
         assert waited < timeout, "the condition never came true"
         await asyncio.sleep(min(0.3, 0.03 + waited / 4))  # With the cache off, each query replays the history.
+
+
+async def connect(address, **options):
+    """A client that does not compress: on loopback that only takes CPU."""
+    return await Client.connect(address, grpc_compression=GrpcCompression.NONE, **options)
 
 
 def sandbox():
@@ -103,6 +110,20 @@ class PluginWorker:
         plugins = [RecoveryPlugin() if plugin is True else plugin] if plugin else []
         return Worker(self.client, task_queue=self.queue, workflows=workflows, plugins=plugins, **options)
 
+    @asynccontextmanager
+    async def replayed_afterwards(self, plugin=True, workflows=WORKFLOWS, **options):
+        """A running worker with the cache on, which takes half the CPU. In the end, all that it has run must replay."""
+        served = _Served()
+        worker = self.worker(plugin, workflows, max_cached_workflows=100, interceptors=[served], **options)
+        running = asyncio.create_task(worker.run())
+        await eventually(lambda: worker.is_running or running.done())
+        try:
+            yield
+        finally:
+            await worker.shutdown()
+            await running
+        await _replayer(plugin, workflows).replay_workflows(served.histories(self.client))
+
     async def start(self, name, *plan, id=None, **options):
         id = id or f"run-{uuid.uuid4().hex[:12]}"
         await self.client.start_workflow(name, list(plan), id=id, task_queue=self.queue, **options)
@@ -121,9 +142,39 @@ class PluginWorker:
         await eventually(lambda: self.world.log.count(call) >= times)
 
 
-async def replay(history, plugin=True, workflows=WORKFLOWS):
+class _Served(Interceptor):
+    """Notes each execution that a worker runs."""
+
+    def __init__(self):
+        self._executions = set()
+
+    def workflow_interceptor_class(self, input):
+        executions = self._executions
+
+        class Inbound(WorkflowInboundInterceptor):
+            def init(self, outbound):
+                executions.add((outbound.info().workflow_id, outbound.info().run_id))
+                super().init(outbound)
+
+        return Inbound
+
+    async def histories(self, client):
+        """Each as far as its workflow tasks have been completed."""
+        for id, run_id in self._executions:
+            events = (await client.get_workflow_handle(id, run_id=run_id).fetch_history()).events
+            kinds = [event.WhichOneof("attributes").removesuffix("_event_attributes") for event in events]
+            if done := [at for at, kind in enumerate(kinds) if kind == "workflow_task_completed"]:
+                next_task = [*kinds, "workflow_task_scheduled"].index("workflow_task_scheduled", done[-1])
+                yield WorkflowHistory(id, events[:next_task])
+
+
+def _replayer(plugin, workflows):
     plugins = [RecoveryPlugin() if plugin is True else plugin] if plugin else []
-    await Replayer(workflows=workflows, plugins=plugins, workflow_runner=sandbox()).replay_workflow(history)
+    return Replayer(workflows=workflows, plugins=plugins, workflow_runner=sandbox())
+
+
+async def replay(history, plugin=True, workflows=WORKFLOWS):
+    await _replayer(plugin, workflows).replay_workflow(history)
 
 
 async def chain(client, id):
@@ -137,7 +188,7 @@ async def chain(client, id):
 
 def history_bytes(address, run):
     async def read():
-        histories = await chain(await Client.connect(address), run)
+        histories = await chain(await connect(address), run)
         return b"".join(event.SerializeToString() for history in histories for event in history.events)
 
     return asyncio.run(read()).decode("latin-1")

@@ -30,11 +30,11 @@ from pathlib import Path
 
 import pytest
 from temporalio import activity
-from temporalio.client import Client
 from temporalio.converter import DataConverter
 from temporalio.worker import ActivityInboundInterceptor, Interceptor, Worker
 
-from support.harness.plugin_worker import Started, eventually, sandbox
+from support.harness import warm_process
+from support.harness.plugin_worker import Started, connect, eventually, sandbox
 from support.harness.project import Project, environment_for
 from support.servers.own_codec import CodecServer, Scrambling
 from support.servers.temporal_cluster import TemporalCluster
@@ -42,7 +42,6 @@ from takeback import Operator, RecoveryPlugin
 from takeback.worker.connection.encryption import encrypted
 from takeback.worker.connection.keys import KEY_VARIABLE, Keys
 
-_FORKS = multiprocessing.get_context("forkserver")
 _CLUSTER = pytest.StashKey[TemporalCluster]()
 
 
@@ -165,8 +164,7 @@ class WorkerProcess:
             (self.disk / name).mkdir(parents=True, exist_ok=True)
         options = pair.plugin_options, {"task_queue": pair.queue, **pair.worker_options}
         orders = pickle.dumps((pair.module, pair.codec, *options, pair.steps_file, ready))
-        self._process = _FORKS.Process(target=_become, args=(self.env, self.disk / "work", self._log, orders))
-        self._process.start()
+        self._process = warm_process.start(_become, self.env, self.disk / "work", self._log, orders)
         await eventually(lambda: ready.exists() or not self.pid)
         assert self.pid, self.log()
 
@@ -193,7 +191,7 @@ def _converter(codec):
 
 
 async def _connect(env, **options):
-    return await Client.connect(env["TEMPORAL_ADDRESS"], namespace=env["TEMPORAL_NAMESPACE"], **options)
+    return await connect(env["TEMPORAL_ADDRESS"], namespace=env["TEMPORAL_NAMESPACE"], **options)
 
 
 def _become(env, cwd, log, orders):

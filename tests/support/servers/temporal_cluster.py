@@ -19,7 +19,8 @@ _SETTINGS = (
     "history.visibilityProcessorMaxPollRPS=1000",
     "matching.numTaskqueueReadPartitions=1",
     "matching.numTaskqueueWritePartitions=1",
-    'system.namespaceCacheRefreshInterval="0.2s"',
+    "system.forceSearchAttributesCacheRefreshOnRead=false",
+    'system.namespaceCacheRefreshInterval="0.5s"',
 )
 _RETENTION_DAYS = 30
 

@@ -27,6 +27,8 @@ SERVER_FIXTURES = {"temporal_cli", "postgres", "own_server", "s3", "aws", "make_
 
 def pytest_configure():
     gc.set_threshold(50_000)
+    # A shell's background job ignores Ctrl-C, and so would each program that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     postgres_versions.put_on_path()
 
 

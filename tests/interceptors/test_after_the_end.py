@@ -2,11 +2,13 @@
 
 import base64
 import random
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
 from support.harness.plugin_worker import eventually
+from takeback import TakebackError
 
 
 async def test_a_finished_workflow_is_operated_by_a_plain_signal_to_its_keeper(plugin_worker):
@@ -42,18 +44,39 @@ async def test_a_workflow_with_nothing_in_effect_leaves_no_keeper(plugin_worker)
     assert (status["closed"], status["workflowId"]) == (True, run.id)
 
 
-@pytest.mark.parametrize("how", ["terminated", "timed out"])
-async def test_a_workflow_that_was_cut_off_is_rolled_back_from_its_history_once(plugin_worker, how):
-    limit = timedelta(seconds=3) if how == "timed out" else None
-    run = await plugin_worker.start("Trip", "book a", "continue", "book b", "wait never", execution_timeout=limit)
-    await run.when(lambda status: status["actionCount"] == 2 and not status["inFlight"])
-    if how == "terminated":
-        await run.handle.terminate()
+TWO_STEPS = ("book a", "continue", "book b", "wait never")
+
+
+def has_taken_both(status):
+    return [action["outcome"] for action in status["actions"]] == ["ok", "ok"]
+
+
+async def terminated(plugin_worker):
+    run = await plugin_worker.start("Trip", *TWO_STEPS)
+    await run.when(has_taken_both)
+    await run.handle.terminate()
+    return run
+
+
+async def timed_out(plugin_worker, seconds=2):
+    """On a machine that was too slow for the steps, it tries again with more time."""
+    run = await plugin_worker.start("Trip", *TWO_STEPS, execution_timeout=timedelta(seconds=seconds))
+    await run.failure()
+    with suppress(TakebackError):
+        if has_taken_both(await run.status()):
+            return run
+    return await timed_out(plugin_worker, seconds * 3)
+
+
+@pytest.mark.parametrize(("how", "cut_off"), [("terminated", terminated), ("timed out", timed_out)])
+async def test_a_workflow_that_was_cut_off_is_rolled_back_from_its_history_once(plugin_worker, how, cut_off):
+    run = await cut_off(plugin_worker)
     status = await run.when(lambda status: status["workflowEnded"])
     assert (how in status["failure"]["message"], "rollback" in status["can"], status["closed"]) == (True, True, False)
     assert (await run.do("rollback"))["reverted"] == ["a2", "a1"]
     await run.do("close")
-    assert ((await run.refusal("rollback")).code, plugin_worker.world.log[2:]) == ("closed", ["release b", "release a"])
+    assert (await run.refusal("rollback")).code == "closed"
+    assert [call.args["hotel"] for call in plugin_worker.world.calls] == ["b", "a"]
 
 
 async def test_a_step_in_flight_at_a_terminate_is_compensated_but_not_called_gone(plugin_worker):

@@ -78,7 +78,7 @@ def test_what_a_call_left_in_the_background_writes_is_its_own_and_it_is_ended_be
 
     model.says("done")
     agent_project.takeback("resume")
-    assert "A person has undone the changes of" in agent_project.turn(model, 4).text
+    assert "Do the task." in agent_project.turn_with(model, "A person has undone the changes of").text
 
 
 def test_with_its_hooks_off_the_run_says_so_and_rollback_is_whole(agent_project):

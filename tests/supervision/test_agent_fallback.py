@@ -8,6 +8,7 @@ from datetime import datetime
 import pytest
 
 from support.coding_agents.model import Fault, Shell, Write
+from support.harness.plugin_worker import eventually
 
 
 def seconds_between(earlier, later):
@@ -37,11 +38,13 @@ async def test_a_wait_is_a_durable_timer_with_a_countdown_and_a_person_can_cut_i
         r"Going on in (1:5\d|2:00):", agent_project.takeback("status").stdout
     )
     handle = client.get_workflow_handle(run_id)
-    timers = [
-        e.timer_started_event_attributes.start_to_fire_timeout.seconds async for e in handle.fetch_history_events()
-    ]
-    assert any(7000 < seconds <= 7201 for seconds in timers)
-    assert not (await handle.describe()).raw_description.pending_activities
+
+    async def waits_on_a_timer_alone():
+        timers = [event.timer_started_event_attributes async for event in handle.fetch_history_events()]
+        is_set = any(7000 < timer.start_to_fire_timeout.seconds <= 7201 for timer in timers)
+        return is_set and not (await handle.describe()).raw_description.pending_activities
+
+    await eventually(waits_on_a_timer_alone)
 
     agent_project.takeback("run", "--", "touch", "b")  # It holds no lock meanwhile.
     agent_project.takeback("resume", "--run", run_id)

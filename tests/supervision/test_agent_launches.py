@@ -132,8 +132,9 @@ def test_ctrl_c_cancels_and_a_retry_does_not_send_the_cancelled_prompt_again(age
     run.send_signal(signal.SIGINT)
     assert run.wait() == 130 and agent_project.status()["failure"]["cancelled"]
 
+    before = len(model.turns)  # It may have asked once more as it was stopped.
     agent_project.takeback("retry")
-    assert len(model.turns) == 2 and model.turns[1].text.count("--Sort the effect_run.") == 1
+    assert [turn.text.count("--Sort the effect_run.") for turn in model.turns[before:]] == [1]
 
 
 def test_bad_arguments_are_a_startup_failure_or_a_usage_error(agent_project):

@@ -47,7 +47,7 @@ def test_a_lost_command_is_requeued_only_if_that_is_safe_and_its_children_are_de
 
 
 def test_max_duration_bounds_a_command_and_the_policy_on_failure_applies(agent_project):
-    policy = '[supervision]\nmax_duration = "1s"\n[recovery]\non_failure = "rollback"'
+    policy = '[supervision]\nmax_duration = "4s"\n[recovery]\non_failure = "rollback"'
     done = agent_project.run("while :; do echo x >> busy; sleep 0.1; done", *agent_project.policy(policy), expect=143)
     assert "max_duration" in done.stderr and not (agent_project / "busy").exists()
 

@@ -147,7 +147,7 @@ def test_a_closed_terminal_cancels_nothing(project):
 
 
 def test_a_takeover_freezes_the_command_and_what_changes_meanwhile_is_the_persons(project):
-    project.start("while [ ! -e ../go ]; do echo x >> ticks; done; echo x > last")
+    project.start("while [ ! -e ../go ]; do echo x >> ticks; sleep 0.01; done; echo x > last")
     project.wait_for("ticks")
     assert project.json("takeover")["agent"]["status"] == "held"
     ticks = (project / "ticks").stat().st_size

@@ -1,6 +1,7 @@
 """`kill -9` of the worker and of the server."""
 
 import sys
+import time
 
 import pytest
 
@@ -46,6 +47,7 @@ def test_a_run_and_a_rollback_both_finish_after_a_kill(lone_project, victim):
         rollback = project.spawn("rollback", "--to", "start", "--yes", "--no-wait")
         while (project / f"{ROUNDS - 2}/0").read_text() == "damaged":
             assert rollback.poll() in (None, 0)
+            time.sleep(0.001)  # The scheduler is quicker to run a process that has slept.
         kill(restarted["pids"][victim])
         assert (project / "0/0").read_text() == "damaged", "the kill was meant for the middle of the rollback"
         rollback.kill()
@@ -70,6 +72,7 @@ def test_redo_after_a_worker_died_in_mid_undo_gives_the_tree_before_the_first_at
     undo = project.spawn("undo")
     while (project / "0001").read_text() != "original":
         assert undo.poll() is None
+        time.sleep(0.001)
     kill(worker)
     assert (project / "2999").read_text() != "original", "the kill was meant for the middle of the undo"
     output = undo.communicate()

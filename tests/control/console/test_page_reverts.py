@@ -1,8 +1,6 @@
 """Choosing, previewing and forcing reverts on the page, and what it then says. Both widths watch one run."""
 
-import asyncio
 import re
-from contextlib import suppress
 
 from playwright.sync_api import expect
 
@@ -175,19 +173,10 @@ def test_the_page_shows_what_is_owed_and_that_the_workflow_waits_for_it(trips, a
     expect(screens[0].page.locator(".action-reverted")).to_have_count(1)
 
 
-class DeafGate(asyncio.Event):
-    """A step that ended at its timeout's cancel would say so, and the run would then compensate it by itself."""
-
-    async def wait(self):
-        while not self.is_set():
-            with suppress(asyncio.CancelledError):
-                await super().wait()
-
-
 def test_a_step_that_may_still_land_is_forced_from_the_page_and_going_on_names_what_runs_again(
     trips, api, open_console
 ):
-    trips.world.gates["book b"] = DeafGate()
+    trips.block("book b")
     trips.world.fail("release a")
     run = trips.failed("book a", "hasty book b")
     api.do(run, "rollback")

@@ -65,10 +65,10 @@ def test_one_conversation_lasts_through_429s_a_takeover_and_a_permission(agent_p
     before = time.time()
     agent_project.takeback("message", "Do without it.")
 
-    last = agent_project.turn(model, 10).text
-    assert "a.txt" in last and "Do without it." in last
+    assert "a.txt" in agent_project.turn_with(model, "Do without it.").text
     # It would sit out the two hours without a word.
     status = agent_project.status_when(lambda status: status["wait"] and status["wait"]["until"])
     plain, long = [limit["resetAt"] for limit in agent_project.progress("limit")]
     assert plain is None and before <= datetime.fromisoformat(long).timestamp() - 7200 <= time.time()
-    assert (status["agent"]["conversationId"], len(model.turns)) == (conversation, 10)
+    assert status["agent"]["conversationId"] == conversation
+    assert sum("Do without it." in turn.text for turn in model.turns) == 1

@@ -217,6 +217,8 @@ async def _serve(module, codec, plugin_options, worker_options, steps_file, read
         "workflow_runner": sandbox(),
         "identity": os.environ["WORKER_NAME"],
         "sticky_queue_schedule_to_start_timeout": timedelta(seconds=1),
+        # Or a heartbeat is held back for four fifths of its timeout, and a busy machine misses the rest.
+        "max_heartbeat_throttle_interval": timedelta(seconds=0.5),
     }
     interceptors = [_Witnessing(steps_file), *worker_options.pop("interceptors", ())]
     worker = Worker(client, interceptors=interceptors, **defaults | worker_options)

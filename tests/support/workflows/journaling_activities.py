@@ -8,6 +8,7 @@ import markers
 from temporalio import activity, workflow
 from temporalio.exceptions import ApplicationError
 
+from support.workflows.outlasting import outlast_timeout
 from takeback import irreversible, journaled, recoverable, reversible
 
 SOON = timedelta(seconds=3)
@@ -55,8 +56,7 @@ async def pooled(folder: str, words: str) -> None:
 @activity.defn
 async def late(folder: str, words: str) -> None:
     """Outlasts its timeout, and acts once the file `go` is there."""
-    while not Path(folder, "go").exists():
-        await asyncio.sleep(0.05)
+    await outlast_timeout(Path(folder, "go").exists)
     perform(folder, words)
 
 

@@ -64,6 +64,6 @@ class TrackedOrder:
                 work,
                 deeds,
                 start_to_close_timeout=timedelta(minutes=2),
-                heartbeat_timeout=timedelta(seconds=3) if "die-on-a" in deeds else None,
+                heartbeat_timeout=timedelta(seconds=5) if "die-on-a" in deeds else None,
                 retry_policy=RetryPolicy(timedelta(milliseconds=10), maximum_attempts=2),
             )

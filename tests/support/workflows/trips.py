@@ -10,6 +10,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 import takeback
+from support.workflows.outlasting import has_timed_out, outlast_timeout
 from takeback import Call, irreversible, on_revert, read_only, recoverable, reversible
 
 QUICKLY = RetryPolicy(initial_interval=timedelta(milliseconds=10))
@@ -23,6 +24,15 @@ class SoldOut(Exception):
 class Booking:
     hotel: str
     number: int
+
+
+async def wait_at(gate):
+    try:
+        await gate.wait()
+    except asyncio.CancelledError:
+        if not has_timed_out():
+            raise
+        await outlast_timeout(gate.is_set)
 
 
 class World:
@@ -47,7 +57,7 @@ class World:
         self.log.append(call)
         self.keys.setdefault(call, []).append(takeback.current_key())
         if gate := self.gates.get(call):
-            await gate.wait()
+            await wait_at(gate)
         if self.failing[call] > 0:
             self.failing[call] -= 1
             raise ApplicationError(f"cannot {call}")
@@ -67,7 +77,7 @@ class World:
         self.bookings += 1
         booking = self.rooms.setdefault(takeback.current_key(), Booking(hotel, self.bookings))
         if gate := self.gates.get(f"booked {hotel}"):
-            await gate.wait()
+            await wait_at(gate)
         return booking
 
     @reversible(undo=release, undo_attempts=2)

@@ -46,5 +46,6 @@ async def test_plain_signals_sent_in_a_row_follow_the_run_through_its_histories(
     assert status["refusals"][0]["code"] == "malformed"
     if status["failure"]:  # The takeover came before the retry had reached its step.
         await run.handle.signal("recovery.handle", {"id": "failure"})
-    await run.handle.signal("recovery.hand_back", {"result": {"hotel": "b", "number": 3}})
+    by_hand = {"result": {"hotel": "b", "number": 3}} if status["failure"] else {}
+    await run.handle.signal("recovery.hand_back", by_hand)
     assert await run.result() == ["a#2", "b#3"]

@@ -17,6 +17,7 @@ from temporalio.common import RetryPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
 from support.harness.plugin_worker import PluginWorker, eventually, replay
+from support.system import build_tools
 from support.workflows.short_lived import FailingAttempt
 from support.workflows.trips import Chat
 from takeback.activities import workflow_lookup
@@ -41,7 +42,8 @@ def signal_with_start(unstarted_worker, temporal_cli, shared_server, tmp_path):
     async def send(run_id, queue=unstarted_worker.queue):
         """With no queue, it is looked up as the manual says."""
         argv = ["sh", "-ec", program + (command if queue else look_up + command).replace("RUN", run_id)]
-        env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "queue": queue or ""}
+        path = os.pathsep.join([os.environ["PATH"], build_tools.folder_of("jq")])
+        env = {"PATH": path, "HOME": str(tmp_path), "queue": queue or ""}
         await asyncio.to_thread(subprocess.run, argv, env=env, check=True, capture_output=True)
         return unstarted_worker.client.get_workflow_handle(names.keeper_id(run_id))
 

@@ -16,7 +16,7 @@ from takeback.store.system.file_locks import locked
 
 TYPESCRIPT = "typescript@7.1.2"
 _CACHE = Path(platformdirs.user_cache_dir("takeback-tests"))
-_CONDA_PACKAGES = {"make": "make", "ninja": "ninja", "cc": "c-compiler"}
+_CONDA_PACKAGES = {"make": "make", "ninja": "ninja", "cc": "c-compiler", "jq": "jq"}
 
 
 def provide(project, *tools):

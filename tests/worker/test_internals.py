@@ -1,6 +1,7 @@
 """The private names of temporalio, OpenTelemetry and psutil are still there, and it is said clearly if one is not."""
 
 import os
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -45,6 +46,15 @@ def test_the_definitions_of_activities_and_workflows_are_read():
     assert internals.handler_types(Trip, "extend", is_update=False) == [int]
     assert internals.handler_types(Trip, "rename", is_update=True) == [str]
     assert internals.handler_types(Trip, "extend", is_update=True) is None
+
+
+def test_a_time_that_is_repeated_is_exactly_the_one_that_the_code_once_read(monkeypatch):
+    runtime = SimpleNamespace(workflow_time_ns=lambda: 0)
+    monkeypatch.setattr(internals, "_runtime", lambda: runtime)
+    once = [(1_800_000_000 * 10**9 + step * 1_000_037) / 1e9 for step in range(1000)]
+    recorded = iter(once)
+    internals.intercept_time(lambda real: next(recorded))
+    assert [runtime.workflow_time_ns() / 1e9 for _ in once] == once
 
 
 def test_the_span_processor_is_found_also_inside_temporals_provider():

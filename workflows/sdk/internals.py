@@ -139,7 +139,8 @@ def intercept_time(read: Callable[[float], float | None]) -> None:
 
     def intercepted() -> int:
         seconds = read(time_ns() / 1e9)
-        return int(time_ns()) if seconds is None else round(seconds * 1e6) * 1000
+        # Not rounded: this way the code gets the very float, and so the very microsecond, that it once had.
+        return int(time_ns() if seconds is None else seconds * 1e9)
 
     runtime.workflow_time_ns = intercepted
 

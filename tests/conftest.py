@@ -14,6 +14,7 @@ from support.coding_agents.agent_project import AgentProject
 from support.harness.plugin_worker import PluginWorker, connect
 from support.harness.project import Project, environment_for
 from support.servers import postgres_versions
+from support.servers.temporal_program import through_loader
 from support.system import memory_folders
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun
@@ -81,8 +82,8 @@ def homes_in_memory(request):
 
 
 @pytest.fixture(scope="session")
-def temporal_cli():
-    return download.obtain(print)
+def temporal_cli(tmp_path_factory):
+    return through_loader(download.obtain(print), tmp_path_factory.mktemp("program"))
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from takeback.contract.errors import TakebackError
 from takeback.store.home import Home
 from takeback.store.system.process_id import pid_of
 from takeback.worker.daemons import Daemon
+from takeback.worker.embedded import download
 from takeback.worker.embedded.ports import is_free
 from takeback.worker.embedded.program_choice import ProgramChoice
 from takeback.worker.isolation.peers import Peers
@@ -159,7 +160,7 @@ def test_a_page_gets_nothing_from_the_servers_port(shared_server):
 def test_a_database_stays_with_the_program_that_made_it(lone_project, temporal_cli, monkeypatch):
     project, on_path = lone_project, lone_project.beside("bin") / "temporal"
     on_path.parent.mkdir()
-    on_path.symlink_to(temporal_cli)
+    on_path.symlink_to(download.obtain(print))
     del project.env["TAKEBACK_TEMPORAL_CLI"]
     project.env["PATH"] = f"{on_path.parent}:{project.env['PATH']}"
     project.takeback("checkpoint")

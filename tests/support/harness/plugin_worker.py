@@ -24,7 +24,7 @@ async def eventually(condition, timeout=60):
             return value
         waited = time.monotonic() - started
         assert waited < timeout, "the condition never came true"
-        await asyncio.sleep(min(0.3, 0.03 + waited / 4))  # With the cache off, each query replays the history.
+        await asyncio.sleep(min(0.3, 0.03 + waited / 4))  # Asking takes CPU from what is waited for.
 
 
 async def connect(address, **options):

@@ -21,6 +21,7 @@ WARM_COMMANDS = {
     *("status", "ls", "log", "diff", "events", "output", "checkpoint", "track", "undo", "rollback", "redo"),
     *("retry", "takeover", "handle", "hand-back", "resume", "message", "cancel", "close", "up", "down"),
     *("run", "init", "workspace", "export", "console", "doctor", "untrack", "approve", "reject"),
+    *("gc", "verify", "backup", "restore"),
 }
 """The demo, the packaging tests, `spawn` and the commands of agents start these cold too."""
 

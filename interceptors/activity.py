@@ -7,16 +7,16 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, ExecuteActivityInput
 
 from takeback.contract import names
@@ -25,20 +25,28 @@ from takeback.contract.plugin.declarations import Call
 from takeback.workflows.sdk.payloads import deserialize_leniently, from_header, from_json, serialize, to_json
 
 Hints = Callable[[str], Mapping[str, Any]]
+SignalRun = Callable[[Client, activity.Info, str, Json], Awaitable[None]]
 
 _NEARLY = 0.9
 """The share of a timeout after which an attempt reports that it may be late.
 
 The server's clock decides a timeout, and a needless report does no harm.
 """
-_SIGNAL_TIMEOUT = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
 class CurrentStep:
     step: Json
     client: Client
-    workflow_id: str
+    info: activity.Info
+    signal_run: SignalRun
+
+    @property
+    def workflow_id(self) -> str:
+        return self.info.workflow_id or ""
+
+    async def report(self, name: str, fields: Json) -> None:
+        await self.signal_run(self.client, self.info, name, {**self.step, **fields})
 
 
 _current: ContextVar[CurrentStep | None] = ContextVar("takeback.step", default=None)
@@ -69,19 +77,7 @@ async def remember(value: object) -> None:
     current = _current.get()
     if current and "undoes" not in current.step:
         stored = serialize(value, current.client.data_converter.payload_converter)
-        await signal_run(current, names.SAVED_SIGNAL, {"value": to_json(stored)})
-
-
-async def signal_run(current: CurrentStep, name: str, fields: Json) -> None:
-    """Send a step's report to its run, or to the run's keeper if the workflow has ended."""
-    fields = {**current.step, **fields}
-    try:
-        await current.client.get_workflow_handle(current.workflow_id).signal(name, fields, rpc_timeout=_SIGNAL_TIMEOUT)
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
-        keeper = current.client.get_workflow_handle(names.keeper_id(current.workflow_id))
-        await keeper.signal(name, fields, rpc_timeout=_SIGNAL_TIMEOUT)
+        await current.report(names.SAVED_SIGNAL, {"value": to_json(stored)})
 
 
 def _refuse_if_reset(input: ExecuteActivityInput) -> None:
@@ -120,9 +116,9 @@ class _Attempts(ActivityOutboundInterceptor):
 
 
 class ActivityInbound(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, client: Client, hints: Hints) -> None:
+    def __init__(self, next: ActivityInboundInterceptor, client: Client, hints: Hints, signal_run: SignalRun) -> None:
         super().__init__(next)
-        self._client, self._hints = client, hints
+        self._client, self._hints, self._signal_run = client, hints, signal_run
 
     def init(self, outbound: ActivityOutboundInterceptor) -> None:
         self._heartbeats = _HeartbeatGaps(_Attempts(outbound))
@@ -132,7 +128,7 @@ class ActivityInbound(ActivityInboundInterceptor):
         _refuse_if_reset(input)
         step = from_header(input.headers.get(names.STEP_HEADER))
         info = activity.info()
-        current = None if step is None else CurrentStep(step, self._client, info.workflow_id or "")
+        current = None if step is None else CurrentStep(step, self._client, info, self._signal_run)
         _current.set(current)
         if current is None:
             return await self.next.execute_activity(input)
@@ -179,7 +175,7 @@ class ActivityInbound(ActivityInboundInterceptor):
 
     async def _report_late_end(self, current: CurrentStep, attempt: int) -> None:
         try:
-            await signal_run(current, names.ENDED_LATE_SIGNAL, {"attempt": attempt})
+            await current.report(names.ENDED_LATE_SIGNAL, {"attempt": attempt})
         except RPCError as error:
             logging.getLogger(__name__).warning(
                 "Step %s of run %r ended late, and the run cannot be told (%s). Its effect may be in place.",

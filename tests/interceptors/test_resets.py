@@ -4,6 +4,8 @@ import sqlite3
 import uuid
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from temporalio.api.enums.v1 import ResetReapplyExcludeType
@@ -16,6 +18,8 @@ from support.workflows import planned_orders
 from support.workflows.planned_orders import ChangedOrder, LaterChangedOrder, Ledger
 from takeback.activities.abandoned_branches import may_still_answer
 from takeback.activities.branch_commands import is_reset
+from takeback.activities.step_reports import signal_run
+from takeback.contract import names
 
 
 @pytest.fixture
@@ -221,6 +225,26 @@ async def test_two_resets_with_no_worker_in_between_forget_no_step(pair, ledger)
     await held(run)
     await run.do("rollback")
     assert ledger.standing() == []
+
+
+async def test_a_step_that_a_reset_has_cut_off_reports_only_to_an_execution_that_has_claimed_its_run(pair, ledger):
+    """It reports before it acts. What an earlier execution had accepted, the next reset would lose."""
+    ledger.set("slow")
+    run = await pair.begin("Order", ["charge 1"])
+    await eventually(pair.ran)
+    point = await point_before(pair, run, "charge")
+    attempt = SimpleNamespace(workflow_id=run.id, workflow_run_id=point[0])
+    report = partial(signal_run, pair.client, attempt, names.SAVED_SIGNAL, {"run": "", "id": "a1"})
+    pair.a.wipe()
+    await reset(pair, run, point)
+    with pytest.raises(RPCError, match="has ended, or was reset"):
+        await report()
+
+    await pair.b.start()
+    await held(run)
+    await report()
+    signals = [each.workflow_execution_signaled_event_attributes for each in (await run.handle.fetch_history()).events]
+    assert [each.signal_name for each in signals].count(names.SAVED_SIGNAL) == 1
 
 
 async def test_a_reset_into_the_middle_of_an_earlier_one_forgets_no_step(two_workers, ledger):  # noqa: F811

@@ -25,7 +25,7 @@ from takeback.effects.revert import stored_steps
 from takeback.effects.revert.step_places import StepPlace
 from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.effects.revert.travelling_recorder import TravellingRecorder
-from takeback.interceptors.activity import current_step, signal_run
+from takeback.interceptors.activity import current_step
 from takeback.store.home import Home
 from takeback.worker.patches import thread_pools
 
@@ -138,7 +138,7 @@ class EffectsInterceptor(ActivityInboundInterceptor):
         fields: dict[str, Any] = {"entries": entries} if entries else {}
         if effects:
             fields |= {"effects": asdict(effects), "attempt": self._info.attempt, "whole": self._earlier is not None}
-        await signal_run(self._step, names.EFFECTS_SIGNAL, fields)
+        await self._step.report(names.EFFECTS_SIGNAL, fields)
         if effects and effects.due and not self._is_watched:
             held = {"key": self._step.step["key"], "summary": effects.summary, "due": effects.due}
             await start_watch(self._keeping.client, self._step.workflow_id, self._info.workflow_run_id, held)

@@ -27,6 +27,7 @@ from takeback import __version__
 from takeback.activities.plugin_activities import Notifier, Notify, PluginActivities
 from takeback.activities.step_effects import step_effects_activity
 from takeback.activities.step_keeping import StepKeeping
+from takeback.activities.step_reports import signal_run
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.model.base import build_all
@@ -208,7 +209,7 @@ class _PluginInterceptor(Interceptor):
             next = ApprovalGuard(next, self.approval_rules)
         client = self._keeping.client
         next = FailingAttempts(next, client)
-        return ActivityInbound(EffectsInterceptor(next, self._keeping), client, self._hints)
+        return ActivityInbound(EffectsInterceptor(next, self._keeping), client, self._hints, signal_run)
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
         input.unsafe_extern_functions[names.HINTS_SOURCE] = self._hints

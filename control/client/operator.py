@@ -82,11 +82,16 @@ class Operator:
         """Return the events that the run retains, after an event's id or a number of events."""
         return await self._call(run_id, lambda: self._events(run_id, after))
 
-    async def _events(self, run_id: str, after: str | int | None, found: FoundRun | None = None) -> list[Json]:
+    async def _events(
+        self, run_id: str, after: str | int | None, found: FoundRun | None = None, answer_to: str | None = None
+    ) -> list[Json]:
+        """With `answer_to`, it stops at the page that has the answer to that event."""
         found = found or await self._find(run_id)
         events: list[Json] = []
         while page := await found.query(names.EVENTS_QUERY, {"after": after}):
             events += page
+            if answer_to and any(event.get("correlationId") == answer_to for event in page):
+                break
             after = page[-1]["id"]
         return events
 
@@ -153,7 +158,7 @@ class Operator:
 
         async def read(after: str) -> tuple[bool, list[Json]]:
             found = await self._find(run_id)
-            return found.status["closed"], await self._events(run_id, after, found)
+            return found.status["closed"], await self._events(run_id, after, found, event_id)
 
         after = event_id
         async for _ in polling():
@@ -337,9 +342,9 @@ def is_since(at: str, started: datetime) -> bool:
     return started < datetime.fromisoformat(at) <= datetime.now(UTC)
 
 
-async def polling(slowest: float = 0.25) -> AsyncIterator[None]:
+async def polling(slowest: float = 0.25, quickest: float = 0.005) -> AsyncIterator[None]:
     """Yield once for each poll, quickly at first and then less often."""
     started = time.monotonic()
     while True:
         yield
-        await asyncio.sleep(min(slowest, 0.005 + (time.monotonic() - started) / 10))
+        await asyncio.sleep(min(slowest, quickest + (time.monotonic() - started) / 10))

@@ -39,7 +39,7 @@ class Run:
 
     async def status(self, condition=lambda status: True):
         async with asyncio.timeout(60):
-            async for _ in polling():
+            async for _ in polling(quickest=0.05):
                 if condition(status := await self.operator.status(self.handle.id)):
                     return status
 

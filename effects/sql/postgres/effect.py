@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 
 import psycopg
 from psycopg import errors
@@ -40,6 +41,11 @@ _TRANSIENT = (errors.LockNotAvailable, errors.DeadlockDetected, errors.Serializa
 _BEGIN = f"begin read write; {SET_SETTINGS} set constraints all immediate; set local work_mem = '64MB'"
 
 
+@cache
+def _delta_lists() -> TypeAdapter[list[Delta]]:
+    return TypeAdapter(list[Delta])
+
+
 class StoredDeltas(BaseModel):
     """Deltas as they are stored: inline, or in a blob."""
 
@@ -54,14 +60,14 @@ class StoredDeltas(BaseModel):
             and not (deltas[0].things or deltas[0].missed or deltas[0].displaced)
             and len(deltas[0].tables) <= _MOST_TABLES_IN_THE_JOURNAL
         )
-        blob = None if small or not deltas else store.blobs.put(TypeAdapter(list[Delta]).dump_json(deltas), True).hex()
+        blob = None if small or not deltas else store.blobs.put(_delta_lists().dump_json(deltas), True).hex()
         store.commit()
         return cls(steps=[] if blob else deltas, blob=blob)
 
     def read(self, store: PostgresRowStore) -> list[Delta]:
         if self.blob is None:
             return self.steps
-        return TypeAdapter(list[Delta]).validate_json(store.blobs.get(bytes.fromhex(self.blob)))
+        return _delta_lists().validate_json(store.blobs.get(bytes.fromhex(self.blob)))
 
 
 class PendingCommit(BaseModel):

@@ -26,6 +26,9 @@ from takeback.testing.differences import differences_between, few
 from takeback.testing.failure_injection import FailureInjector
 from takeback.testing.trial import HINTS, Moment, Report, Trial
 
+_SHORTEST_PAUSE = 0.05
+"""The worker is in this process, so each query holds up the workflow that is waited for."""
+
 Drive = Callable[[WorkflowHandle[Any, Any]], Awaitable[object]]
 CLEAN_UP_SECONDS = 30.0
 
@@ -126,7 +129,7 @@ class Check:
         if driving:
             trial.awaited = "drive to return and the steps to end"
         try:
-            async for _ in polling():
+            async for _ in polling(quickest=_SHORTEST_PAUSE):
                 driven = driving is not None and driving.done()
                 if driving and driven and (error := driving.exception()) and not trial.failed_call:
                     raise trial.failure(f"drive raised {error!r} before any step was failed.") from error
@@ -154,7 +157,7 @@ class Check:
                     await self.operator.request(status["runId"], "approve", {"action": waiting})
 
     async def _roll_back(self, id: str) -> None:
-        async for _ in polling():
+        async for _ in polling(quickest=_SHORTEST_PAUSE):
             status = await self.operator.status(id)
             if status["pending"]:
                 continue

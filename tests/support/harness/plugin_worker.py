@@ -15,7 +15,7 @@ from support.workflows.trips import WORKFLOWS, World
 from takeback import Operator, RecoveryPlugin, TakebackError
 
 
-async def eventually(condition, timeout=60):
+async def eventually(condition, timeout=60, pause=0.03):
     """Wait for a condition, async or not, and return its value."""
     started = time.monotonic()
     while True:
@@ -24,7 +24,7 @@ async def eventually(condition, timeout=60):
             return value
         waited = time.monotonic() - started
         assert waited < timeout, "the condition never came true"
-        await asyncio.sleep(min(0.3, 0.03 + waited / 4))  # Asking takes CPU from what is waited for.
+        await asyncio.sleep(min(0.3, pause + waited / 4))  # Asking takes CPU from what is waited for.
 
 
 async def connect(address, **options):
@@ -52,7 +52,7 @@ class Started:
             except TakebackError as error:
                 assert error.code == "unknown_run", error
 
-        return await eventually(check)
+        return await eventually(check, pause=0.06)
 
     async def held(self):
         return await self.when(lambda status: status["needsPerson"] and status["state"] == "escalated")

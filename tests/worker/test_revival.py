@@ -159,7 +159,9 @@ async def test_temporals_own_cancel_stops_the_command_each_time_and_keeps_the_un
         pid = int(project.wait_for("../pid"))
         project.beside("pid").unlink()
         await client.get_workflow_handle(run_id).cancel()
-        status = project.status_when(lambda status: status["failure"] and status["failure"]["cancelled"])
+        # While it retries, the first failure is still there.
+        status = project.status_when(lambda status: status["state"] == "escalated" and not status["pending"])
+        assert status["failure"]["cancelled"]
         assert (is_running(pid), (project / "made").exists(), status["closed"]) == (False, True, False)
         if not is_last:
             await client.get_workflow_handle(run_id).signal("recovery.retry")
@@ -182,8 +184,11 @@ async def test_a_terminated_or_deleted_run_remembers_its_reverts_and_starts_noth
     status = project.status()
     assert (status["closed"], status["state"], status["agent"]["exitCode"]) == (False, "escalated", 1)
     assert revival.NOTICE in status["notices"]
-    listed = until(lambda: [run for run in project.json("ls", "--needs-person") if run["runId"] == run_id])
-    assert [run for run in project.json("ls") if run["runId"] == run_id] == listed
+
+    def listed(*flags):
+        return [run for run in project.json("ls", *flags) if run["runId"] == run_id]
+
+    until(lambda: (rows := listed("--needs-person")) and rows == listed(), pause=0.15)
     project.takeback("rollback", "--yes")
     assert os.listdir(project) == []
     until(lambda: run_id not in [run["runId"] for run in project.json("ls", "--needs-person")])
@@ -191,7 +196,7 @@ async def test_a_terminated_or_deleted_run_remembers_its_reverts_and_starts_noth
     await delete(client, run_id)
     assert project.json("run", "--detach", "--id", run_id, "--", "true", expect=125)["code"] == "run_exists"
     assert [action["status"] for action in project.status()["actions"]] == ["reverted"]
-    assert [run["runId"] for run in project.json("ls")].count(run_id) == 1
+    until(lambda: [run["runId"] for run in project.json("ls")].count(run_id) == 1, pause=0.15)
     project.takeback("redo", "--yes")
     assert ((project / "made").read_text(), project.beside("starts").read_text()) == ("x\n", "once\n")
 
@@ -217,7 +222,7 @@ async def test_temporals_reset_neither_forgets_a_revert_nor_repeats_one(project,
         await reset_to_the_start(client, run_id, forgets_requests)
         statuses = [action["status"] for action in project.status()["actions"]]
         assert (statuses.count("done"), sorted(os.listdir(project))) == (len(left), left)
-    assert [run["runId"] for run in project.json("ls")].count(run_id) == 1
+    until(lambda: [run["runId"] for run in project.json("ls")].count(run_id) == 1, pause=0.15)
 
 
 async def test_temporals_cancel_in_a_revert_leaves_the_run_open(project, client):

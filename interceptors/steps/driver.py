@@ -31,7 +31,7 @@ def _settle(step: Step, driver: asyncio.Task[Any]) -> None:
     error = None if driver.cancelled() else driver.exception()
     if step.delivery.done():
         return
-    if isinstance(error, Exception):
+    if error:
         step.delivery.set_exception(error)
     else:
         step.delivery.cancel()

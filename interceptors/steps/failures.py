@@ -1,5 +1,6 @@
 """Classifies and describes the error of a step or a workflow."""
 
+import asyncio
 import os
 from collections.abc import Collection, Iterable, Iterator
 
@@ -30,8 +31,13 @@ def _layers(error: BaseException) -> Iterator[BaseException]:
 
 
 def is_bug(error: BaseException | None) -> bool:
-    """Whether Temporal fails only the workflow task for this error, and not the workflow."""
-    return isinstance(error, Exception) and not workflow.is_failure_exception(error)
+    """Whether Temporal fails only the workflow task for this error, and not the workflow.
+
+    That holds too for the one with which it interrupts a task that has stalled, which is no `Exception`.
+    """
+    if error is None or isinstance(error, asyncio.CancelledError | workflow.ContinueAsNewError):
+        return False
+    return not (isinstance(error, Exception) and workflow.is_failure_exception(error))
 
 
 def is_named(error: BaseException, names: Collection[str]) -> bool:

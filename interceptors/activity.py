@@ -10,13 +10,13 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from temporalio import activity
-from temporalio.client import Client
+from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.exceptions import ApplicationError
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, ExecuteActivityInput
 
 from takeback.contract import names
@@ -32,6 +32,7 @@ _NEARLY = 0.9
 
 The server's clock decides a timeout, and a needless report does no harm.
 """
+_CALL_TIMEOUT = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
@@ -137,10 +138,25 @@ class ActivityInbound(ActivityInboundInterceptor):
             hints = self._hints(step["undoes"])
             return await self.next.execute_activity(replace(input, args=[self._typed(a, hints) for a in input.args]))
         try:
+            await self._refuse_if_timed_out(info)
             return await self.next.execute_activity(input)
         finally:
             if self._may_be_late(info, time.monotonic() - began):
                 await asyncio.shield(self._report_late_end(current, info.attempt))
+
+    async def _refuse_if_timed_out(self, info: activity.Info) -> None:
+        """A worker that was frozen with an attempt in hand must not begin it once the run has gone on without it."""
+        limit = info.start_to_close_timeout
+        if info.is_local or not limit or datetime.now(UTC) - info.started_time < limit:
+            return
+        attempt = self._client.get_async_activity_handle(task_token=info.task_token)
+        try:  # This machine's clock may be wrong, so the server decides.
+            await attempt.heartbeat(*info.heartbeat_details, rpc_timeout=_CALL_TIMEOUT)
+        except AsyncActivityCancelledError:
+            pass  # It still counts, and hears of the cancel in the usual way.
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                raise ApplicationError("The attempt had timed out before it began.") from None
 
     def _typed(self, argument: Any, hints: Mapping[str, Any]) -> Any:
         """Give a compensation's `Call` the types of the step's parameters and result."""

@@ -20,6 +20,7 @@ Command = Literal[
 ]
 COMMANDS: Final[tuple[Command, ...]] = get_args(Command)
 REVERTS: Final[tuple[Command, ...]] = ("undo", "rollback", "redo")
+DECISIONS: Final[tuple[Command, ...]] = ("approve", "reject")
 
 TroubleKind = Literal[
     "limit",  # of rate, usage or capacity
@@ -87,6 +88,8 @@ START_WINDOW_SIGNAL: Final = "takeback.start_window"
 STEP_HEADER: Final = "takeback-step"
 RETRIED_HEADER: Final = "takeback-retried"
 PARENT_HEADER: Final = "takeback-parent"
+APPROVED_HEADER: Final = "takeback-approved"
+"""On a child workflow that has passed its `approve=`."""
 CARRIED_HEADER: Final = "takeback-carried"
 EXECUTION_HEADER: Final = "takeback-execution"
 """The execution that has scheduled an activity which may change something. A reset's copy of it must not run it."""
@@ -122,6 +125,7 @@ ORIGIN_MEMO: Final = "TakebackOrigin"
 TASK_MEMO: Final = "TakebackTask"
 """It says nothing. Setting it is a command, for a workflow task that must have one."""
 KEY_MEMO: Final = "TakebackKey"
+FULL_MEMO: Final = "TakebackFull"
 END_MEMO: Final = "TakebackEnd"
 """Where a workflow has left its run: with a keeper, or in its own history until the undo window ends."""
 
@@ -153,6 +157,7 @@ CHILD_ACTIVITY: Final = "takeback.ask_child"
 KEEP_ACTIVITY: Final = "takeback.keep"
 VERIFY_ACTIVITY: Final = "takeback.verify_keeper"
 APPROVAL_ACTIVITY: Final = "takeback.needs_approval"
+SENT_AT_ACTIVITY: Final = "takeback.sent_at"
 RECORD_ACTIVITY: Final = "takeback.record_journal"
 CLAIM_ACTIVITY: Final = "takeback.claim_journal"
 PASS_ON_ACTIVITY: Final = "takeback.pass_on"
@@ -163,6 +168,7 @@ RESET_ACTIVITY: Final = "takeback.read_abandoned_branch"
 BOOKKEEPING_ACTIVITIES: Final = (
     *(BEGIN_ACTIVITY, PACK_ACTIVITY, FETCH_ACTIVITY, KEEP_ACTIVITY, VERIFY_ACTIVITY, RECORD_ACTIVITY),
     *(CLAIM_ACTIVITY, PASS_ON_ACTIVITY, WATCH_HELD_ACTIVITY, APPROVAL_ACTIVITY, NOTIFY_ACTIVITY, RESET_ACTIVITY),
+    SENT_AT_ACTIVITY,
 )
 """The plugin's activities that change nothing outside Temporal, so a reset may repeat or forget them."""
 STAND_IN_ACTIVITY: Final = "takeback.notify_instead"
@@ -188,7 +194,6 @@ RESUMED: Final = "execution.resumed"
 CANCELLED: Final = "execution.cancelled"
 COMPLETED: Final = "execution.completed"
 
-NOT_AN_OBJECT = "it must be one JSON object"
 CLOSING_NOTE: Final = "Everything stays as it is, and nothing more can be undone or redone."
 """It holds for a run whose work is kept, and for one that was rolled back."""
 
@@ -212,6 +217,9 @@ STORE_KEY_VARIABLE: Final = "TAKEBACK_STORE_KEY"
 def handler(command: Command) -> str:
     """The name of a command's signal, and of its update."""
     return f"recovery.{command}"
+
+
+COMMAND_BY_HANDLER: Final = {handler(command): command for command in COMMANDS}
 
 
 def keeper_id(run_id: str, aside: str | None = None) -> str:

@@ -7,14 +7,14 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from temporalio import activity
-from temporalio.client import Client
+from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, ExecuteActivityInput
@@ -25,23 +25,37 @@ from takeback.contract.plugin.declarations import Call
 from takeback.workflows.sdk.payloads import deserialize_leniently, from_header, from_json, serialize, to_json
 
 Hints = Callable[[str], Mapping[str, Any]]
+SignalRun = Callable[[Client, activity.Info, str, Json], Awaitable[None]]
 
 _NEARLY = 0.9
 """The share of a timeout after which an attempt reports that it may be late.
 
 The server's clock decides a timeout, and a needless report does no harm.
 """
-_SIGNAL_TIMEOUT = timedelta(seconds=10)
+_CALL_TIMEOUT = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
 class CurrentStep:
     step: Json
     client: Client
-    workflow_id: str
+    info: activity.Info
+    signal_run: SignalRun
+
+    @property
+    def workflow_id(self) -> str:
+        return self.info.workflow_id or ""
+
+    async def report(self, name: str, fields: Json) -> None:
+        await self.signal_run(self.client, self.info, name, {**self.step, **fields})
 
 
 _current: ContextVar[CurrentStep | None] = ContextVar("takeback.step", default=None)
+
+
+def current_step() -> CurrentStep | None:
+    """The step of the running activity, or the one that it compensates. Interceptors within this one can ask too."""
+    return _current.get()
 
 
 def current_key() -> str:
@@ -64,19 +78,7 @@ async def remember(value: object) -> None:
     current = _current.get()
     if current and "undoes" not in current.step:
         stored = serialize(value, current.client.data_converter.payload_converter)
-        await signal_run(current, names.SAVED_SIGNAL, {"value": to_json(stored)})
-
-
-async def signal_run(current: CurrentStep, name: str, fields: Json) -> None:
-    """Send a step's report to its run, or to the run's keeper if the workflow has ended."""
-    fields = {**current.step, **fields}
-    try:
-        await current.client.get_workflow_handle(current.workflow_id).signal(name, fields, rpc_timeout=_SIGNAL_TIMEOUT)
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise
-        keeper = current.client.get_workflow_handle(names.keeper_id(current.workflow_id))
-        await keeper.signal(name, fields, rpc_timeout=_SIGNAL_TIMEOUT)
+        await current.report(names.SAVED_SIGNAL, {"value": to_json(stored)})
 
 
 def _refuse_if_reset(input: ExecuteActivityInput) -> None:
@@ -115,9 +117,9 @@ class _Attempts(ActivityOutboundInterceptor):
 
 
 class ActivityInbound(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, client: Client, hints: Hints) -> None:
+    def __init__(self, next: ActivityInboundInterceptor, client: Client, hints: Hints, signal_run: SignalRun) -> None:
         super().__init__(next)
-        self._client, self._hints = client, hints
+        self._client, self._hints, self._signal_run = client, hints, signal_run
 
     def init(self, outbound: ActivityOutboundInterceptor) -> None:
         self._heartbeats = _HeartbeatGaps(_Attempts(outbound))
@@ -126,20 +128,35 @@ class ActivityInbound(ActivityInboundInterceptor):
     async def execute_activity(self, input: ExecuteActivityInput) -> Any:
         _refuse_if_reset(input)
         step = from_header(input.headers.get(names.STEP_HEADER))
-        if step is None:
-            return await self.next.execute_activity(input)
         info = activity.info()
-        began = time.monotonic()
-        current = CurrentStep(step, self._client, info.workflow_id or "")
+        current = None if step is None else CurrentStep(step, self._client, info, self._signal_run)
         _current.set(current)
+        if current is None:
+            return await self.next.execute_activity(input)
+        began = time.monotonic()
         if "undoes" in step:
             hints = self._hints(step["undoes"])
             return await self.next.execute_activity(replace(input, args=[self._typed(a, hints) for a in input.args]))
         try:
+            await self._refuse_if_timed_out(info)
             return await self.next.execute_activity(input)
         finally:
             if self._may_be_late(info, time.monotonic() - began):
                 await asyncio.shield(self._report_late_end(current, info.attempt))
+
+    async def _refuse_if_timed_out(self, info: activity.Info) -> None:
+        """A worker that was frozen with an attempt in hand must not begin it once the run has gone on without it."""
+        limit = info.start_to_close_timeout
+        if info.is_local or not limit or datetime.now(UTC) - info.started_time < limit:
+            return
+        attempt = self._client.get_async_activity_handle(task_token=info.task_token)
+        try:  # This machine's clock may be wrong, so the server decides.
+            await attempt.heartbeat(*info.heartbeat_details, rpc_timeout=_CALL_TIMEOUT)
+        except AsyncActivityCancelledError:
+            pass  # It still counts, and hears of the cancel in the usual way.
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                raise ApplicationError("The attempt had timed out before it began.") from None
 
     def _typed(self, argument: Any, hints: Mapping[str, Any]) -> Any:
         """Give a compensation's `Call` the types of the step's parameters and result."""
@@ -174,7 +191,7 @@ class ActivityInbound(ActivityInboundInterceptor):
 
     async def _report_late_end(self, current: CurrentStep, attempt: int) -> None:
         try:
-            await signal_run(current, names.ENDED_LATE_SIGNAL, {"attempt": attempt})
+            await current.report(names.ENDED_LATE_SIGNAL, {"attempt": attempt})
         except RPCError as error:
             logging.getLogger(__name__).warning(
                 "Step %s of run %r ended late, and the run cannot be told (%s). Its effect may be in place.",

@@ -1,4 +1,3 @@
-import asyncio
 import gc
 import json
 import os
@@ -10,12 +9,12 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import pytest
-from temporalio.client import Client
 
 from support.coding_agents.agent_project import AgentProject
-from support.harness.plugin_worker import PluginWorker, eventually
+from support.harness.plugin_worker import PluginWorker, connect
 from support.harness.project import Project, environment_for
 from support.servers import postgres_versions
+from support.servers.temporal_program import through_loader
 from support.system import memory_folders
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import StoredRun
@@ -29,6 +28,8 @@ SERVER_FIXTURES = {"temporal_cli", "postgres", "own_server", "s3", "aws", "make_
 
 def pytest_configure():
     gc.set_threshold(50_000)
+    # A shell's background job ignores Ctrl-C, and so would each program that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     postgres_versions.put_on_path()
 
 
@@ -81,8 +82,8 @@ def homes_in_memory(request):
 
 
 @pytest.fixture(scope="session")
-def temporal_cli():
-    return download.obtain(print)
+def temporal_cli(tmp_path_factory):
+    return through_loader(download.obtain(print), tmp_path_factory.mktemp("program"))
 
 
 @contextmanager
@@ -120,7 +121,7 @@ def shared_server(tmp_path_factory, shared_env):
 
 @pytest.fixture
 async def client(shared_server):
-    return await Client.connect(shared_server["address"])
+    return await connect(shared_server["address"])
 
 
 @pytest.fixture
@@ -130,13 +131,10 @@ def unstarted_worker(client):
 
 
 @pytest.fixture
-async def plugin_worker(unstarted_worker):
-    worker = unstarted_worker.worker()
-    running = asyncio.create_task(worker.run())
-    await eventually(lambda: worker.is_running or running.done())
-    yield unstarted_worker
-    await worker.shutdown()
-    await running
+async def plugin_worker(unstarted_worker, monkeypatch):
+    """It asks for `monkeypatch` so that a test's patches still hold in the replay."""
+    async with unstarted_worker.replayed_afterwards():
+        yield unstarted_worker
 
 
 @pytest.fixture

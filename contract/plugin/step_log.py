@@ -36,6 +36,8 @@ class StepEffects:
     irreversible: str | None = None
     """Why it cannot be taken back, if none of it can."""
     due: str | None = None
+    resources: list[str] | None = None
+    """What its latest revert has left for later, as resources.py names it. None before a revert."""
 
 
 @dataclass
@@ -131,9 +133,13 @@ class StepRecord:
         return self.declared_journaled and not self.undeclared
 
     @property
-    def stands_after_its_revert(self) -> bool:
-        """Whether it counts as undone, and so would run again, although it has journaled an effect since."""
-        return bool(self.undone and not self.redone and self.effects and self.effects.kinds)
+    def may_stand_after_its_revert(self) -> bool:
+        """Whether it counts as undone, and so would run again, although an attempt may have acted since.
+
+        That attempt has journaled an effect, or a reset has cut it off, so that it cannot say how it ends.
+        """
+        may_have_acted = (self.effects and self.effects.kinds) or (self.abandoned and self.may_land)
+        return bool(self.undone and not self.redone and may_have_acted)
 
     @property
     def only_undeclared_part_stands(self) -> bool:
@@ -268,9 +274,9 @@ class StepLog(Model):
     """What the reverts of some steps have left for those of others."""
 
     @property
-    def goes_on_faithfully(self) -> bool:
-        """Whether timers and messages are followed across a revert, which they are not in a run that 0.3 began."""
-        return self.rules.revision >= 2
+    def may_hear_of_late_end(self) -> bool:
+        """Whether an attempt that has timed out may still report its end, which takes an open workflow."""
+        return any(record.timed_out and record.dispatched for record in self.records.values())
 
     @property
     def has_script(self) -> bool:
@@ -287,7 +293,7 @@ class StepLog(Model):
     def takes_place_of(self, record: StepRecord, id: str | None) -> bool:
         """Whether a step is run in place of an undone one, also after others that were undone in their turn."""
         later: StepRecord | None = record
-        while later and later.replaces not in (id, None) and self.rules.revision >= 2:
+        while later and later.replaces not in (id, None) and not self.rules.began_before_0_4:
             later = self.records.get(later.replaces or "")
         return later is not None and later.replaces == id
 

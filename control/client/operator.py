@@ -50,10 +50,6 @@ _NOT_YET = (names.MOVING, "TMPRL1101")
 """In the error of a query. The second is from a worker so starved of CPU that it took itself for deadlocked."""
 _NOT_TAKEN = ("closed", names.STORE_UNREACHABLE)
 """After any other error, an earlier try may have queued the message, which then needs its text."""
-_NOT_DECODED = (
-    "The run's worker cannot decode the request, so nothing was done. If that worker has no payload codec, leave out "
-    "--codec-endpoint and TEMPORAL_CODEC_ENDPOINT. Otherwise use the same codec and encryption key as it does."
-)
 
 
 class _BetweenWorkflows(Exception):
@@ -86,22 +82,29 @@ class Operator:
         """Return the events that the run retains, after an event's id or a number of events."""
         return await self._call(run_id, lambda: self._events(run_id, after))
 
-    async def _events(self, run_id: str, after: str | int | None, found: FoundRun | None = None) -> list[Json]:
+    async def _events(
+        self, run_id: str, after: str | int | None, found: FoundRun | None = None, answer_to: str | None = None
+    ) -> list[Json]:
+        """With `answer_to`, it stops at the page that has the answer to that event."""
         found = found or await self._find(run_id)
         events: list[Json] = []
         while page := await found.query(names.EVENTS_QUERY, {"after": after}):
             events += page
+            if answer_to and any(event.get("correlationId") == answer_to for event in page):
+                break
             after = page[-1]["id"]
         return events
 
     async def request(self, run_id: str, command: names.Command, fields: Json | None = None) -> Json:
         """Send a command with the fields of its signal. Returns `{accepted, code, reason, eventId}`.
 
-        A retry with no `ifFailure` is for the failure that the run has when this is called.
+        A retry with no `ifFailure` is for the failure that the run has when this is called. An approve or a reject
+        with no `action` is for the step that waits then.
         """
         # With an id, sending it again after a lost connection cannot make it happen twice.
         fields = {"requestId": os.urandom(12).hex(), **(fields or {})}
         outgoing = OutgoingRequest(command, fields, self._home, self._client.data_converter.payload_codec)
+        called = datetime.now(UTC)
 
         async def send() -> Json:
             # Any workflow can have this id, and one that is no run must not get an update.
@@ -114,6 +117,9 @@ class Operator:
             is_bare_retry = command == "retry" and payload.get("ifFailure") is None
             if is_bare_retry and found.status.get("failureId"):
                 payload["ifFailure"] = found.status["failureId"]
+            if command in names.DECISIONS and payload.get("action") is None:
+                waiting = found.status.get("approvals", ())
+                payload.setdefault("ifWaiting", [e["id"] for e in waiting if not is_since(e["askedAt"], called)])
             handle = await handle_for_requests(self._client, found)
             try:
                 update = await handle.start_update(
@@ -144,10 +150,7 @@ class Operator:
             raise TakebackError(error.code, error.reason + stop + unsure) from None
         if not reply["accepted"]:
             outgoing.discard_text()
-            # An object was sent, so a worker that saw none could not decode it.
-            is_undecoded = reply["code"] == "malformed" and names.NOT_AN_OBJECT in reply["reason"]
-            reason = _NOT_DECODED if is_undecoded else reply["reason"]
-            raise TakebackError(reply["code"], reason, (await self.status(run_id))["can"])
+            raise TakebackError(reply["code"], reply["reason"], (await self.status(run_id))["can"])
         return reply
 
     async def outcome(self, run_id: str, event_id: str) -> Json:
@@ -155,7 +158,7 @@ class Operator:
 
         async def read(after: str) -> tuple[bool, list[Json]]:
             found = await self._find(run_id)
-            return found.status["closed"], await self._events(run_id, after, found)
+            return found.status["closed"], await self._events(run_id, after, found, event_id)
 
         after = event_id
         async for _ in polling():
@@ -334,9 +337,14 @@ async def listed_run(execution: WorkflowExecution, kept: set[str], later: LaterW
     }
 
 
-async def polling(slowest: float = 0.25) -> AsyncIterator[None]:
+def is_since(at: str, started: datetime) -> bool:
+    """Whether something happened while this call ran. A time in the future is from a clock that tells nothing."""
+    return started < datetime.fromisoformat(at) <= datetime.now(UTC)
+
+
+async def polling(slowest: float = 0.25, quickest: float = 0.005) -> AsyncIterator[None]:
     """Yield once for each poll, quickly at first and then less often."""
     started = time.monotonic()
     while True:
         yield
-        await asyncio.sleep(min(slowest, 0.005 + (time.monotonic() - started) / 10))
+        await asyncio.sleep(min(slowest, quickest + (time.monotonic() - started) / 10))

@@ -295,7 +295,7 @@ class Execution:
                 if cancelled
                 else error and f"The workflow failed: {failures.message_of(error)}"
             )
-            host.visibility.waits_for_end = error is None and rules.revision >= 2
+            host.visibility.waits_for_end = error is None and not rules.began_before_0_4
             host.send_report(
                 WorkflowEnded(failure=failure, error=error and failures.type_of(error), compensate=compensates)
             )
@@ -306,7 +306,7 @@ class Execution:
             if error and compensates:
                 error = failures.after_compensations(error, state.journal.actions, host.step_log)
         host.step_log.trace = timer_matching.without_timers(host.step_log.trace)
-        forgets_first = host.step_log.goes_on_faithfully and not (state.closed or _needs_keeper(host))
+        forgets_first = not host.step_log.rules.began_before_0_4 and not (state.closed or _needs_keeper(host))
         if forgets_first:  # It takes time, and a signal that comes meanwhile needs a run that is still open.
             await step_effects.forget(host.step_log, state.setup.key)
             await recovery.wait(lambda: host.nothing_pending)
@@ -387,6 +387,7 @@ class Execution:
             clock=host.step_log.clock,
         )
         while True:
+            await self._resets.cleared()
             payload.signals += [*self._inbox.take_all(), *self.handlers.take_late(reenters)]
             if not self._encodes:
                 carried.luggage = payload
@@ -410,7 +411,7 @@ class Execution:
 
 def _needs_keeper(host: LiveHost) -> bool:
     state = host.state
-    may_change = any(record.timed_out and record.dispatched for record in host.step_log.records.values())
+    may_change = host.step_log.may_hear_of_late_end
     return state.journal.anything_in_effect or may_change or state.state == "taken-over" or bool(state.unhandled)
 
 

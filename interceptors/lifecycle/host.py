@@ -19,9 +19,9 @@ from takeback.contract.model.reports import (
     Settled,
     Succeeded,
 )
-from takeback.contract.model.requests import parse
+from takeback.contract.model.requests import Request, parse
 from takeback.contract.model.state import ParsedRequest
-from takeback.contract.plugin import abandoned_branch, next_pass
+from takeback.contract.plugin import next_pass
 from takeback.contract.plugin.carryover import Carryover
 from takeback.contract.plugin.declared_steps import DeclaredSteps
 from takeback.contract.plugin.step_log import StepRecord
@@ -29,7 +29,7 @@ from takeback.contract.rules import approvals
 from takeback.contract.rules.agent.reports import WHOLE_AGENT
 from takeback.contract.text import some
 from takeback.interceptors.lifecycle.child_runs import ChildRuns
-from takeback.interceptors.steps import hand_back_result
+from takeback.interceptors.steps import hand_back_result, verdicts
 from takeback.interceptors.steps.base import Step
 from takeback.interceptors.steps.child import ChildStep
 from takeback.interceptors.steps.gate import GatedHost
@@ -87,7 +87,7 @@ class LiveHost(GatedHost[Step]):
     @property
     def must_stay_held(self) -> bool:
         """Whether a person's revert has left a step of which the code can take neither that it stands nor is gone."""
-        return self.owed.hold_code or (self.step_log.rules.revision > 1 and bool(self._partly_undone()))
+        return self.owed.hold_code or (not self.step_log.rules.began_before_0_4 and bool(self._partly_undone()))
 
     def settle_owed(self, settled: Settled) -> None:
         self.needs_reconcile = self.needs_reconcile or bool(self.undone)
@@ -191,7 +191,7 @@ class LiveHost(GatedHost[Step]):
         for step in self._stopped_steps():
             if decides_for_all or (order.step and step.record is self._failed_step(order.step)):
                 has_result = order.result is not None and not hand_back_result.returns_nothing(step)
-                step.end_retries(order.raise_, json.dumps(order.result) if has_result else None)
+                verdicts.end_retries(step, order.raise_, json.dumps(order.result) if has_result else None)
                 if order.raise_:
                     self._let_fail(step.record)
         if order.step and (record := self._failed_step(order.step)).held:
@@ -205,7 +205,7 @@ class LiveHost(GatedHost[Step]):
         """Note that a step's error may end the workflow, if undone steps would run again before the code gets it."""
         step_log = self.step_log
         message = step_log.messages.get(failed.owner)
-        if not step_log.goes_on_faithfully or (message and message.update_id):  # An update rolls itself back.
+        if step_log.rules.began_before_0_4 or (message and message.update_id):  # An update rolls itself back.
             return
         waiting = (step.record for step in self.steps if step.entered and step.record is not failed)
         step_log.false_ground += [record.id for record in waiting if record.undone and not record.held]
@@ -213,7 +213,8 @@ class LiveHost(GatedHost[Step]):
             step_log.failing_step, step_log.steps_at_hand_back = failed.id, step_log.steps
 
     def name_dropped(self, signals: list[NamedSignal]) -> None:
-        if signals and self.step_log.goes_on_faithfully:  # One more event could change how an older history replays.
+        # One more event could change how an older history replays.
+        if signals and not self.step_log.rules.began_before_0_4:
             self.send_report(Dropped(signals=signals))
 
     def _unpause(self) -> None:
@@ -247,27 +248,7 @@ class LiveHost(GatedHost[Step]):
         failure = self.state.failure
         if refusal := next_pass.check_replay(self.state, self.step_log, parsed.request):
             return refusal
-        is_unforced_resume = parsed.command in _FORCEABLE and not parsed.request.force
-        if is_unforced_resume and (partly_undone := self._partly_undone()):
-            again = some(record.id for record in partly_undone if record.only_undeclared_part_stands)
-            repeats = f", which runs {again} again and repeats whatever that did unrecorded" if again else ""
-            reason = (
-                f"{some(record.id for record in partly_undone)} was undone only in part, "
-                "and the workflow would go on as though all of it stood. "
-                f"Take over, put it right and hand back, or force the {parsed.command}{repeats}."
-            )
-            return Refusal(code="unsafe", reason=reason)
-        if is_unforced_resume and (in_doubt := abandoned_branch.may_have_landed(self.state, self.step_log)):
-            reason = (
-                f"{some(in_doubt)} was in flight at a reset, may have taken effect after its compensation, and would "
-                f"run again. Once you know that it has ended, revert it with --force, or force the {parsed.command}."
-            )
-            return Refusal(code="unsafe", reason=reason)
-        if is_unforced_resume and (standing := self._standing_after_revert()):
-            reason = (
-                f"{some(standing)} took effect after its revert, still stands, and would run again. "
-                f"Repeat the revert, or force the {parsed.command}."
-            )
+        if parsed.command in _FORCEABLE and not parsed.request.force and (reason := self._why_force(parsed.command)):
             return Refusal(code="unsafe", reason=reason)
         gives_result = parsed.command == "hand_back" and not parsed.request.raise_
         if gives_result and failure is None and parsed.request.result is not None:
@@ -280,6 +261,23 @@ class LiveHost(GatedHost[Step]):
         if record.running:
             return Refusal(code="in_progress", reason=f"A retry of {record.id} is still in flight. Wait for its end.")
         return hand_back_result.check_step(self.held.get(record.id), record, parsed.request.result)
+
+    def _why_force(self, command: names.Command) -> str | None:
+        """Why the code may go on only by force, if that is so. The same holds for a resume and for a retry."""
+        if partly_undone := self._partly_undone():
+            again = some(record.id for record in partly_undone if record.only_undeclared_part_stands)
+            repeats = f", which runs {again} again and repeats whatever that did unrecorded" if again else ""
+            return (
+                f"{some(record.id for record in partly_undone)} was undone only in part, "
+                "and the workflow would go on as though all of it stood. "
+                f"Take over, put it right and hand back, or force the {command}{repeats}."
+            )
+        if landed := self._landed_after_revert():
+            return (
+                f"{some(landed)} may have taken effect after its revert, and would run again. "
+                f"Once it has ended, repeat the revert, or force the {command}."
+            )
+        return None
 
     def _stopped_steps(self) -> list[Step]:
         return [step for step in self.steps if step.retries_are_stopped]
@@ -302,11 +300,13 @@ class LiveHost(GatedHost[Step]):
         waiting = with_arguments(approvals.waiting(self.state), self.approval_arguments)
         stopped = [step.record.id for step in self._stopped_steps()]
         waits_for_owed = self._goes_on_later and self.owed.hold_code
+        refused = list(_FORCEABLE) if self._why_force("resume") else []
         return {
             "approvals": waiting,
             "retriesStopped": stopped,
             "waitsForOwed": waits_for_owed,
-            "onlyWithForce": [each for each in _FORCEABLE if self.objection(ParsedRequest(command=each))],
+            "onlyWithForce": refused,
+            "withForce": next_pass.preview(self.state, self.step_log, Request(force=True)) if refused else None,
             **self._result_schema(),
             **self._rehearse(asked.get("rehearse")),
         }
@@ -331,16 +331,17 @@ class LiveHost(GatedHost[Step]):
         return {"resultSchema": hand_back_result.schema_of(hint)}
 
     def _stuck_records(self) -> list[StepRecord]:
-        """Those that wait for a person. An owed step is left to its compensation's attempts."""
-        found = (self.step_log.records.get(action.id) for action in self.state.journal.open_actions if not action.owed)
+        found = (self.step_log.records.get(action.id) for action in self.state.journal.open_actions)
         return [record for record in found if record]
 
-    def _standing_after_revert(self) -> list[str]:
-        stuck = self._stuck_records() if self.step_log.rules.revision >= 2 else []
-        return [record.id for record in stuck if record.stands_after_its_revert]
+    def _landed_after_revert(self) -> list[str]:
+        stuck = [] if self.step_log.rules.began_before_0_4 else self._stuck_records()
+        return [record.id for record in stuck if record.may_stand_after_its_revert]
 
     def _partly_undone(self) -> list[StepRecord]:
-        return [record for record in self._stuck_records() if record.partly_undone]
+        """Those that wait for a person. An owed step is left to its compensation's attempts."""
+        partly = (record for record in self._stuck_records() if record.partly_undone)
+        return [record for record in partly if not self.state.journal.get(record.id).owed]
 
     def background_tasks(self) -> list[BackgroundTask]:
         own = (self._report_agent_status, self.children.follow, self._go_on_later, self._stop_retries)

@@ -51,7 +51,7 @@ class ChildStep(Step):
 
     @property
     def is_from_journal(self) -> bool:
-        return self.entered and self.record.id == self._matched_id
+        return self.entered and self.record.id == self.matched_id
 
     @property
     def can_stop_retries(self) -> bool:
@@ -73,8 +73,10 @@ class ChildStep(Step):
         input, rules = self.input, self.host.step_log.rules
         kept = retries.keeps_policy(input.retry_policy, self.tool, rules, self.framework)
         self.is_retried = bool(input.retry_policy) and kept and retries.attempts_of(input.retry_policy) != 1
-        self.is_retried &= rules.revision > 1
+        self.is_retried &= not rules.began_before_0_4
         headers = {**input.headers, **(retries.header_for(self.record) if self.is_retried else {})}
+        if self.record.cleared:
+            headers[names.APPROVED_HEADER] = header(True)
         input = replace(
             input,
             # With no policy a workflow is not retried at all.

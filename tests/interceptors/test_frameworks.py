@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from agents.mcp import MCPServerStdio
 from temporalio.api.enums.v1 import EventType
-from temporalio.client import Client
 from temporalio.openai_agents import StatelessMCPServerProvider
 from temporalio.worker import Worker
 
 from support.frameworks import scripted_model, with_langgraph, with_openai, with_pydantic
+from support.harness.plugin_worker import connect
 from takeback import Operator, RecoveryPlugin, irreversible, reversible
 from takeback.control.client.operator import polling
 
@@ -39,7 +39,7 @@ class Run:
 
     async def status(self, condition=lambda status: True):
         async with asyncio.timeout(60):
-            async for _ in polling():
+            async for _ in polling(quickest=0.05):
                 if condition(status := await self.operator.status(self.handle.id)):
                     return status
 
@@ -69,7 +69,7 @@ def start(shared_server):
     @asynccontextmanager
     async def start(options, workflow="AgentWorkflow", tools=None, mode="on", **worker_options):
         plugins, registered = options
-        client = await Client.connect(shared_server["address"], plugins=[*plugins, RecoveryPlugin(mode, tools=tools)])
+        client = await connect(shared_server["address"], plugins=[*plugins, RecoveryPlugin(mode, tools=tools)])
         name = f"agent-{uuid.uuid4().hex}"
         async with Worker(client, task_queue=name, **registered, **worker_options):
             run = Run(client, await client.start_workflow(workflow, id=name, task_queue=name))
@@ -245,6 +245,27 @@ async def test_a_tool_under_another_name_than_its_functions_keeps_its_declaratio
     async with start(framework.worker_options()) as run:
         assert await decide(run, "approve", "wire") == {"item": "cash"}
         assert (await run.result(), (await run.status())["undeclared"]) == ("wire-cash", [])
+
+
+@pytest.mark.parametrize("framework", [with_pydantic, with_langgraph], ids=["pydantic", "langgraph"])
+async def test_a_tool_that_is_named_after_the_worker_has_started_still_waits(framework, start, world):
+    world.script = [["remit cash", "remit gold"]]
+    async with start(framework.late_options()) as run:
+        status = await run.status(lambda status: len(status["approvals"]) == 2 or world.happened)
+        assert world.happened == []
+        for each in status["approvals"]:
+            await run.ask("approve" if each["arguments"] == {"item": "cash"} else "reject", action=each["id"])
+        assert "remit was rejected" in await run.result()
+    assert world.happened == ["wire cash"]
+
+
+async def test_a_tool_whose_late_name_cannot_be_traced_fails_unstarted(start, world):
+    world.script = [["bank_remit cash"]]
+    async with start(with_pydantic.late_options()) as run:
+        status = await run.status(lambda status: status["failure"] or world.happened)
+        assert world.happened == [] and "Declare bank_remit with approve=" in status["failure"]["message"]
+        await run.do_by_hand()
+        await run.result()
 
 
 async def test_a_langgraph_node_that_is_not_split_still_needs_the_approval_of_its_tools(start, world):

@@ -27,6 +27,7 @@ from takeback import __version__
 from takeback.activities.plugin_activities import Notifier, Notify, PluginActivities
 from takeback.activities.step_effects import step_effects_activity
 from takeback.activities.step_keeping import StepKeeping
+from takeback.activities.step_reports import signal_run
 from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.model.base import build_all
@@ -122,24 +123,24 @@ class RecoveryPlugin(SimplePlugin):
         check_journaled(registration, activities, config.get("activity_executor"))
         activities += missing_compensations(registration, activities)
         approval_rules = ApprovalRules(registration, client.data_converter.payload_converter)
+        on_own_server = is_embedded(client.service_client.config.target_host)
+        keeping = StepKeeping(client, self._policy.effects, self._store, on_own_server, encodes(client.data_converter))
         tracing = PluginTracing() if workflows else None
         if workflows:
             if not activities and isinstance(plugins[-1], RecoveryPlugin):
                 config["no_remote_activities"] = True  # Else it would take other workers' tasks, and fail them.
             activities += PluginActivities(
-                client, registration.rules, registration.declared_steps, self._notifier
+                keeping, registration.rules, registration.declared_steps, self._notifier
             ).all()
             activities.append(approval_rules.needs_approval)
             deployment = config.get("deployment_config")
             config["workflows"] = workflows + plugin_workflows(bool(deployment and deployment.use_worker_versioning))
-        on_own_server = is_embedded(client.service_client.config.target_host)
-        keeping = StepKeeping(client, self._policy.effects, self._store, on_own_server, encodes(client.data_converter))
         if activities:
             activities.append(step_effects_activity(keeping))
         registration.declared_steps.polls = not config.get("no_remote_activities")
         config["activities"] = activities
         interceptor = _PluginInterceptor(self._mode, registration, keeping, tracing)
-        interceptor.approval_rules = approval_rules if registration.approve and self._mode == "on" else None
+        interceptor.approval_rules = approval_rules if self._mode == "on" else None
         interceptor.event_sink = self._monitor.event_sink if self._monitor else None
         interceptor.uncached = config.get("max_cached_workflows") == 0 and registration.declared_steps.polls
         config["interceptors"] = [*config.get("interceptors", ()), interceptor]
@@ -208,7 +209,7 @@ class _PluginInterceptor(Interceptor):
             next = ApprovalGuard(next, self.approval_rules)
         client = self._keeping.client
         next = FailingAttempts(next, client)
-        return ActivityInbound(EffectsInterceptor(next, self._keeping), client, self._hints)
+        return ActivityInbound(EffectsInterceptor(next, self._keeping), client, self._hints, signal_run)
 
     def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> type[WorkflowInboundInterceptor]:
         input.unsafe_extern_functions[names.HINTS_SOURCE] = self._hints

@@ -38,11 +38,13 @@ class MayPass(Exception):
     counts: bool = True
     """If false, no worker took it, so it uses up no attempt."""
     is_owed: bool = False
-    """A child run has already waited for it."""
+    """It has been waited for already, as by a child run or for a newer step."""
     uses_up_force: bool = False
     """A request may have gone out, and force would send it again unasked."""
     pause: float | None = None
     """What the compensation has asked for, with `next_retry_delay`."""
+    waits_for: tuple[str, ...] = ()
+    """The resources that newer steps have to put back first, if nothing else keeps it from succeeding."""
 
     def __str__(self) -> str:
         return self.reason
@@ -74,7 +76,7 @@ def arguments_for(step_log: StepLog, record: StepRecord) -> list[Any]:
 async def compensate(step_log: StepLog, record: StepRecord, attempt: int) -> None:
     """Make one attempt at a step's compensation. In a run that release 0.3 began, Temporal makes them all."""
     assert record.undo
-    if step_log.rules.revision == 1:
+    if step_log.rules.began_before_0_4:
         return await _run(step_log, record, attempt, record.undo.attempts, NO_WORKER_AFTER)
     try:
         await _run(step_log, record, attempt, 1, NO_WORKER_AFTER if record.owed else FIRST_WAIT_FOR_WORKER)

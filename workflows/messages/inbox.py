@@ -14,12 +14,21 @@ from takeback.contract import names
 from takeback.contract.errors import TakebackError
 from takeback.contract.json_type import Json
 from takeback.contract.model.base import Reply
+from takeback.contract.model.requests import UNDECODED
 from takeback.contract.model.state import ParsedRequest
 from takeback.workflows.sdk.internals import set_raw_signal_handler, set_raw_update_handler
 from takeback.workflows.sdk.waiting import until
 
 _NOT_AN_OBJECT = "unreadable"
 _MOVING = Reply(accepted=False, code=names.MOVING, reason="The run is moving to its next workflow. Ask again.")
+_UNDECODED = Reply(
+    accepted=False,
+    code="undecoded",
+    reason=(
+        "The run's worker cannot decode the request, so nothing was done. If that worker has no payload codec, leave "
+        "out --codec-endpoint and TEMPORAL_CODEC_ENDPOINT. Otherwise use the same codec and encryption key as it does."
+    ),
+)
 
 
 @dataclass(eq=False)
@@ -71,6 +80,8 @@ class Inbox:
             info = workflow.current_update_info()
             is_looked_up = info is not None and info.id.startswith(names.LOOKED_UP_UPDATE)
             queued = QueuedRequest(command, decode(payloads), may_be_stray=not is_looked_up)
+            if is_looked_up and not isinstance(queued.payload, dict):  # takeback's own clients always send an object.
+                return _UNDECODED.wire()
             self.requests.append(queued)
             self.callers += 1
             await until(lambda: queued.reply or self.transferring)
@@ -95,4 +106,4 @@ def decode(payloads: tuple[object, ...]) -> object:
     try:
         return workflow.payload_converter().from_payload(payloads[0].payload)
     except Exception:
-        return _NOT_AN_OBJECT
+        return UNDECODED

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 
 import psycopg
 from psycopg import errors
@@ -12,9 +13,9 @@ from pydantic import BaseModel, TypeAdapter
 from takeback.contract.errors import TakebackError
 from takeback.contract.text import some
 from takeback.effects.base.context import Site
-from takeback.effects.base.effect import Effect, Partly, Stuck
+from takeback.effects.base.effect import Effect, Partly, Stuck, Unavailable
 from takeback.effects.sql.overwritten import Overwritten
-from takeback.effects.sql.postgres import change_locale, describe, triggers
+from takeback.effects.sql.postgres import change_locale, describe, triggers, unavailability
 from takeback.effects.sql.postgres.address import (
     STARTED,
     connect,
@@ -40,6 +41,11 @@ _TRANSIENT = (errors.LockNotAvailable, errors.DeadlockDetected, errors.Serializa
 _BEGIN = f"begin read write; {SET_SETTINGS} set constraints all immediate; set local work_mem = '64MB'"
 
 
+@cache
+def _delta_lists() -> TypeAdapter[list[Delta]]:
+    return TypeAdapter(list[Delta])
+
+
 class StoredDeltas(BaseModel):
     """Deltas as they are stored: inline, or in a blob."""
 
@@ -54,14 +60,14 @@ class StoredDeltas(BaseModel):
             and not (deltas[0].things or deltas[0].missed or deltas[0].displaced)
             and len(deltas[0].tables) <= _MOST_TABLES_IN_THE_JOURNAL
         )
-        blob = None if small or not deltas else store.blobs.put(TypeAdapter(list[Delta]).dump_json(deltas), True).hex()
+        blob = None if small or not deltas else store.blobs.put(_delta_lists().dump_json(deltas), True).hex()
         store.commit()
         return cls(steps=[] if blob else deltas, blob=blob)
 
     def read(self, store: PostgresRowStore) -> list[Delta]:
         if self.blob is None:
             return self.steps
-        return TypeAdapter(list[Delta]).validate_json(store.blobs.get(bytes.fromhex(self.blob)))
+        return _delta_lists().validate_json(store.blobs.get(bytes.fromhex(self.blob)))
 
 
 class PendingCommit(BaseModel):
@@ -128,6 +134,15 @@ class PostgresEffect(Effect):
     def only_moves_sequences(self) -> bool:
         return self.only_sequences
 
+    @property
+    def resources(self) -> Sequence[Sequence[str]]:
+        # All of it, since keys and triggers tie its tables together. Its server may go by several names.
+        return [["postgres", self.database.rpartition("/")[2]]]
+
+    @property
+    def compares_first(self) -> bool:
+        return True
+
     def describe(self, site: Site) -> Iterable[str]:
         yield f"{self.database}: {self.what}"
         with PostgresRowStore(site.recorder.home) as store:
@@ -187,6 +202,8 @@ class PostgresEffect(Effect):
                     # A lock is given up at once where waiting for it would keep readers out of other tables.
                     keeps_waiting = isinstance(error, errors.LockNotAvailable) and time.monotonic() < deadline
                     if (failures := failures + 1) >= ATTEMPTS and not keeps_waiting:
+                        if isinstance(error, TakebackError) and unavailability.may_pass(error.__context__):
+                            raise Unavailable(error.reason) from None
                         raise
                     time.sleep(0.2 * min(failures, ATTEMPTS))
 
@@ -318,7 +335,7 @@ def _committed(db: OwnRunner, store: PostgresRowStore, state: _State, force: boo
         return False
     while (status := db.run(f"select pg_xact_status({xid})")) == "in progress" and not restarted:
         if time.monotonic() > deadline:
-            raise Stuck("Its transaction is still open on the server. Try again when it has ended.")
+            raise Unavailable("Its transaction is still open on the server. Try again when it has ended.")
         time.sleep(0.05)
     xid_may_be_reused = restarted and status == "committed"
     if status and not xid_may_be_reused:
@@ -345,10 +362,12 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except errors.LockNotAvailable:
-        raise Stuck("Another session holds a lock that this needs. End its transaction, and try again.") from None
+        reason = "Another session holds a lock that this needs. End its transaction, and try again."
+        raise Unavailable(reason) from None
     except errors.OutOfMemory as error:
         raise Stuck(f"PostgreSQL refused it: {message_of(error)} {error.diag.message_hint or ''}".strip()) from None
     except psycopg.IntegrityError as error:
         raise Stuck(f"What others have written since is in the way: {message_of(error)}") from None
     except psycopg.Error as error:
-        raise Stuck(f"PostgreSQL refused it: {message_of(error)}") from None
+        failure = Unavailable if unavailability.may_pass(error) else Stuck
+        raise failure(f"PostgreSQL refused it: {message_of(error)}") from None

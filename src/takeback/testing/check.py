@@ -26,8 +26,17 @@ from takeback.testing.differences import differences_between, few
 from takeback.testing.failure_injection import FailureInjector
 from takeback.testing.trial import HINTS, Moment, Report, Trial
 
+_SHORTEST_PAUSE = 0.05
+"""The worker is in this process, so each query holds up the workflow that is waited for."""
+
 Drive = Callable[[WorkflowHandle[Any, Any]], Awaitable[object]]
 CLEAN_UP_SECONDS = 30.0
+
+
+class _JournalReader(Operator):
+    async def journal(self, run_id: str) -> Journal:
+        """Return all of a run's actions. Its status has only the newest."""
+        return RunState.model_validate(await self._state(run_id)).journal
 
 
 @dataclass
@@ -45,7 +54,7 @@ class Check:
     report: Report = field(default_factory=Report)
 
     def __post_init__(self) -> None:
-        self.operator = Operator(self.client, patience=2 * self.timeout)
+        self.operator = _JournalReader(self.client, patience=2 * self.timeout)
 
     async def run_trials(self) -> Report:
         first, second = await self._run_trial(Trial("clean")), await self._run_trial(Trial("twice"))
@@ -99,7 +108,7 @@ class Check:
         changed_nothing = trial.moment == "clean" and not differences_between(before, await self._take_snapshot())
         trial.awaited = "the rollback"
         await self._roll_back(id)
-        journals = {run: await self._journal(run) for run in {id: None, **trial.runs}}
+        journals = {run: await self.operator.journal(run) for run in {id: None, **trial.runs}}
         trial.awaited = "snapshot"
         differences = differences_between(before, await self._take_snapshot())
         statuses = [await self.operator.status(run) for run in journals]
@@ -120,7 +129,7 @@ class Check:
         if driving:
             trial.awaited = "drive to return and the steps to end"
         try:
-            async for _ in polling():
+            async for _ in polling(quickest=_SHORTEST_PAUSE):
                 driven = driving is not None and driving.done()
                 if driving and driven and (error := driving.exception()) and not trial.failed_call:
                     raise trial.failure(f"drive raised {error!r} before any step was failed.") from error
@@ -148,7 +157,7 @@ class Check:
                     await self.operator.request(status["runId"], "approve", {"action": waiting})
 
     async def _roll_back(self, id: str) -> None:
-        async for _ in polling():
+        async for _ in polling(quickest=_SHORTEST_PAUSE):
             status = await self.operator.status(id)
             if status["pending"]:
                 continue
@@ -166,10 +175,7 @@ class Check:
             return
 
     async def _close(self, handle: WorkflowHandle[Any, Any], status: Json) -> None:
-        """Let the workflow end in an orderly way.
-
-        If it were terminated, its code would stay in the worker's cache, and be torn down by the garbage collector.
-        """
+        """Let the workflow end in an orderly way, so that its code does not stay in the worker's cache."""
         with suppress(TakebackError, WorkflowFailureError), warnings.catch_warnings():
             # A handler that is held ends with the workflow, and that is no fault of the user's.
             warnings.simplefilter("ignore", workflow.UnfinishedUpdateHandlersWarning)
@@ -178,9 +184,6 @@ class Check:
                 await self.operator.request(handle.id, "cancel")
                 await self.operator.request(handle.id, "close")
             await handle.result()
-
-    async def _journal(self, run_id: str) -> Journal:
-        return RunState.model_validate(await self.operator._state(run_id)).journal
 
     def _update_report(self, trial: Trial, journals: Mapping[str, Journal], statuses: list[Json]) -> None:
         """Add what the journals say to the trial's calls and to the report."""

@@ -23,7 +23,9 @@ from takeback.activities.heartbeat import in_thread
 from takeback.contract.errors import TakebackError
 from takeback.effects import commands, http, mail, sql
 from takeback.effects.revert import reverter, stored_steps, travelling_recorder
+from takeback.effects.revert.step_recorder import StepRecorder
 from takeback.effects.revert.travelling_recorder import NotKept
+from takeback.store.home import Home
 from takeback.store.shared.step_store import open_store
 
 KEY = "sk_test_0123456789abcdef"
@@ -114,6 +116,20 @@ def test_an_effect_that_lands_after_its_revert_is_reverted_again(step, tmp_path)
     assert step.revert() is None and not (tmp_path / "mark").exists()
 
 
+def test_an_effect_that_ends_while_its_revert_waits_is_reverted_only_once(tables, tmp_path, monkeypatch):
+    recorder = StepRecorder(Home(tmp_path / "home"), "a" * 32, tables)
+    entry = recorder.begin(markers.Marker(path=tmp_path / "mark", text="slow"), "Mark")
+
+    def end_meanwhile(condition, timeout):
+        (tmp_path / "mark").write_text("slow")
+        entry.end()
+        return condition()
+
+    monkeypatch.setattr(reverter, "wait_until", end_meanwhile)
+    assert recorder.revert(None, False, 0, False) is None
+    assert recorder.standing() == [] and not (tmp_path / "mark").exists()
+
+
 def test_steps_that_wrote_one_resource_share_what_their_restores_learn(step, shop, api):
     later = TravellingStep(step.tables, step.store, step.is_encoded, "b" * 32, step.shared)
     shop.stamping, shop.documents["terms"] = True, ("application/json", b'{"text": "old", "version": 0}')
@@ -190,6 +206,19 @@ def test_expiry_releases_and_deletes_all_of_a_run(tables, store, tmp_path):
     assert [(run.key, run.workflow_id) for run in stored_steps.runs_in(store)] == [(RUN_KEY, "order-1")]
     assert [stored_steps.expire(store, RUN_KEY) for _ in range(2)] == [1, 0]
     assert store.names_under("") == [] and (tmp_path / "mark.forgotten").exists()
+
+
+def test_files_of_others_in_the_store_stop_neither_a_revert_nor_an_expiry(tables, store, tmp_path):
+    step = TravellingStep(tables, store)
+    with step.attempt():
+        markers.mark(tmp_path / "mark")
+    for folder in {name.rpartition("/")[0] for name in store.names_under("")}:
+        for stray in (".DS_Store", ".nfs0001"):
+            store.put(f"{folder}/{stray}", b"\0\xff")
+    store.put("plugin/runs/damaged", b"{")
+    step.revert()
+    assert not (tmp_path / "mark").exists()
+    assert [run.key for run in stored_steps.runs_in(store)] == [RUN_KEY]
 
 
 @pytest.mark.parametrize("address", ["", "s3://", "gs://bucket", 7, __file__])

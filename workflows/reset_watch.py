@@ -23,7 +23,7 @@ T = TypeVar("T")
 current_watch: "ContextVar[ResetWatch]" = ContextVar("takeback.reset_watch")
 """How a keeper gets the watch that its interceptor has made."""
 _deals_with_resets: ContextVar[float] = ContextVar("takeback.deals_with_resets", default=0)
-"""How many resets this task deals with. One more holds it back, like any other task."""
+"""How many resets this task deals with. After one more, it waits in `cleared` like any other task."""
 
 
 class ResetWatch:
@@ -66,10 +66,6 @@ class ResetWatch:
     @property
     def _is_pending(self) -> bool:
         return self._host is not None and self._noticed != self._cleared
-
-    @property
-    def _holds_this_task(self) -> bool:
-        return self._is_pending and self._noticed > _deals_with_resets.get()
 
     async def run(self, work: Coroutine[Any, Any, T], adopt: Callable[[AbandonedBranch], Coroutine[Any, Any, T]]) -> T:
         """Do the work that ends this history. After a reset that is not harmless, `adopt` ends it instead."""
@@ -135,12 +131,14 @@ class ResetWatch:
 
     async def cleared(self) -> None:
         """Before a command, or a change to the inbox: wait until a reset has proved harmless, and else for ever."""
-        if self._holds_this_task:
+        if self._noticed > _deals_with_resets.get():
             await until(lambda: not self._is_pending)
 
     def once_cleared(self, start: Callable[[], Any]) -> Any:
         """The same for a command that is started with no wait. Returns its handle, or a task that stands for it."""
-        if not self._holds_this_task:
+        # An overtaken adoption only reads. Held back, it would not replay: a worker may be told of the reset together
+        # with the timer that leads to its next local activity, and a replay only after that.
+        if not self._is_pending or _deals_with_resets.get():
             return start()
 
         async def later() -> Any:

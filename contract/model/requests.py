@@ -132,6 +132,8 @@ def parse(command: Command, payload: object) -> Request | Refusal:
         request = Request.model_validate({key: value for key, value in payload.items() if value is not None})
     except ValidationError as error:
         first = error.errors()[0]
+        if first["loc"][:1] == ("action",):  # Pydantic would name the branches of its type.
+            return _malformed(f"action must be an id such as a2, a range, or a list of 1 to {MOST_NAMED} of those")
         return _malformed(f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
     named = request.action_ids.ids if request.action_ids else ()
     if "" in (*named, request.kind, request.to) or payload.get("paths") == []:

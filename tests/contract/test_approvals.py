@@ -43,6 +43,13 @@ def test_a_refused_request_decides_nothing(command, fields, code):
     assert command in driver.status["can"]
 
 
+@pytest.mark.parametrize("action", [1, [1], [], {"id": "a1"}])
+def test_an_action_of_the_wrong_type_is_refused_in_plain_words(action):
+    driver = waiting_for("a1")
+    assert driver.ask("approve", action=action) == "malformed"
+    assert driver.reply.reason.endswith("action must be an id such as a2, a range, or a list of 1 to 100 of those.")
+
+
 def test_a_range_takes_the_steps_that_wait_and_a_repeated_request_takes_no_later_one():
     driver = waiting_for("a1", "a2", "a3")
     assert driver.ask("reject", action="a2") == driver.ask("approve", action="a1..a2", requestId="once") == "ok"

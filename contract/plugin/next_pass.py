@@ -16,20 +16,33 @@ from takeback.contract.text import some
 MOST_NAMED = 20
 
 
-def preview(state: RunState, step_log: StepLog, request: Request | None = None, most: int = MOST_NAMED) -> Json:
-    """The preview for a resume, a retry or a hand-back. Each list has its `count`, and at most `most` entries."""
+def preview(
+    state: RunState,
+    step_log: StepLog,
+    request: Request | None = None,
+    most: int = MOST_NAMED,
+    stopped: Sequence[str] = (),
+) -> Json:
+    """The preview for a resume, a retry or a hand-back. Each list has its `count`, and at most `most` entries.
+
+    `stopped` has the ids of the steps whose retries the request would let go on.
+    """
     replay = request.replay if request else []
     step_log = _once_settled(state, step_log, request is not None and request.force)
     starts_again = bool(step_log.false_ground) and not state.over
     planned = rewinding.plan(step_log, [*step_log.replay, *replay]) if starts_again else None
     script = planned.script if planned else []
     steps = [] if state.over else _undone_in(step_log, script) if planned else _undone_in_place(step_log)
+    undone = {record.id for record, _ in steps}
+    steps += [(step_log.records[id], None) for id in stopped if id not in undone]
     fired = {entry.ref for entry in script if entry.kind == "fired"}
     # One that was stopped before the first undone step is stopped again, by what stopped it then.
     timers = [
         e.timer for e in script if e.timer and e.ref not in fired and not (e.retraced and e.timer.left is not None)
     ]
-    again = [step_log.messages[entry.owner] for entry in script if entry.kind == "message" and not entry.retraced]
+    # One that a rollback has gone back past is in the script only because a person has asked for it.
+    delivered = (e for e in script if e.kind == "message" and (not e.retraced or e.owner in step_log.rolled_back))
+    again = [step_log.messages[entry.owner] for entry in delivered]
     partly = [] if state.over else _undone_in_part(state, step_log)
 
     def signals(messages: Sequence[HandlerMessage]) -> Json:
@@ -38,7 +51,9 @@ def preview(state: RunState, step_log: StepLog, request: Request | None = None, 
     def step(record: StepRecord, after: HandlerMessage | None) -> Json:
         action = state.journal.find(record.id)
         named: Json = {"id": record.id, "label": action.label if action else record.tool}
-        if action and action.approval:
+        if record.id not in undone:
+            named["retriesStopped"] = True
+        elif action and action.approval:
             named["needsApproval"] = True
         return {**named, "afterDropped": after.id} if after else named
 

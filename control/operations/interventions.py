@@ -363,14 +363,24 @@ class InterventionOperation:
         if not results:
             screen.note("No open run matches.")
         troubles = {result["code"] for result in results} - {"ok"}
-        return 0 if self.dry_run or not troubles else STUCK if troubles == {"stuck"} else FAILED
+        only_lists = self.dry_run and self.query
+        return 0 if only_lists or not troubles else STUCK if troubles == {"stuck"} else FAILED
+
+    async def _rehearse(self, operator: LocalOperator, run_id: str, command: names.Command, fields: Json) -> Json:
+        """Refuse a request as the run would, or return the facts for its reply."""
+        if command in next_pass.GOING_ON:
+            status = await operator.rehearse(run_id, command, fields)
+            await next_pass.check(self.session, operator, run_id, status, command, fields)
+            return next_pass.preview_in(status)
+        async with self.session.preview_run(operator, run_id) as preview_run:
+            preview_run.check(command, fields)
+        return await _facts_before(operator, run_id, command, fields)
 
     async def _send_quietly(self, operator: LocalOperator, run_id: str, command: names.Command, fields: Json) -> Json:
-        facts = await _facts_before(operator, run_id, command, fields)
         if self.dry_run:
-            async with self.session.preview_run(operator, run_id) as preview_run:
-                preview_run.check(command, fields)
+            facts = await self._rehearse(operator, run_id, command, fields)
             return {"accepted": True, "code": "ok", "reason": None, **facts}
+        facts = await _facts_before(operator, run_id, command, fields)
         reply = await operator.request(run_id, command, fields) | facts
         if self.no_wait:
             return reply
@@ -413,7 +423,7 @@ async def _await_outcome(operator: LocalOperator, run_id: str, reply: Json) -> t
 async def _facts_before(operator: LocalOperator, run_id: str, command: names.Command, fields: Json) -> Json:
     """Return the facts for a request's reply that can no longer be asked once it has been carried out."""
     if command in next_pass.GOING_ON:
-        own = sorted(fields.keys() & {"replay", "force"})
+        own = sorted(fields.keys() & {"replay", "force", "result", "raise"})
         return next_pass.preview_in(await operator.rehearse(run_id, command, {key: fields.get(key) for key in own}))
     return {"onClose": (await operator.status(run_id)).get("onClose")} if command == "close" else {}
 

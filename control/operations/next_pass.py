@@ -30,7 +30,7 @@ async def dry_run(session: Session, run_id: str | None, command: names.Command, 
     """Say what a request would do, or refuse it as the run would. With `ticks`, the open items count as handled."""
     async with session.open_run(run_id) as (operator, run_id):
         status = await operator.rehearse(run_id, command, fields)
-        await _check(session, operator, status, command, fields, ticks)
+        await check(session, operator, run_id, status, command, fields, ticks)
     preview = preview_in(status)
     session.screen.result({"dryRun": True, "runId": run_id, "version": status["version"], **preview})
     lines = preview_lines(preview) if preview else []
@@ -43,10 +43,17 @@ async def dry_run(session: Session, run_id: str | None, command: names.Command, 
     return 0
 
 
-async def _check(
-    session: Session, operator: LocalOperator, status: Json, command: names.Command, fields: Json, ticks: bool
+async def check(
+    session: Session,
+    operator: LocalOperator,
+    run_id: str,
+    status: Json,
+    command: names.Command,
+    fields: Json,
+    ticks: bool = False,
 ) -> None:
-    async with session.preview_run(operator, status["runId"]) as preview_run:
+    """Refuse a request as the run would. `status` is that of its rehearsal."""
+    async with session.preview_run(operator, run_id) as preview_run:
         for item in status["openItems"] if ticks else ():
             preview_run.check("handle", {"id": item})
         preview_run.check(command, fields)

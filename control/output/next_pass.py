@@ -52,6 +52,8 @@ def _section(title: str, listed: Json, key: str, words: Callable[[Json], str]) -
 
 
 def _step_in_words(step: Json) -> str:
+    if step.get("retriesStopped"):
+        return f"{step['id']}  {step['label']} (its retries go on)"
     after = f" (if the code gets there without {step['afterDropped']})" if "afterDropped" in step else ""
     return f"{step['id']}  {step['label']}{' (after a new approval)' * step.get('needsApproval', False)}{after}"
 

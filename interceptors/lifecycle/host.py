@@ -318,9 +318,21 @@ class LiveHost(GatedHost[Step]):
         request = parse(asked["command"], asked.get("fields"))
         if isinstance(request, Refusal):
             return {"objection": request.wire()}
-        objection = self.objection(ParsedRequest(command=asked["command"], request=request))
-        preview = next_pass.preview(self.state, self.step_log, request, _MOST_PREVIEWED)
+        parsed = ParsedRequest(command=asked["command"], request=request)
+        objection = self.objection(parsed)
+        preview = next_pass.preview(self.state, self.step_log, request, _MOST_PREVIEWED, self._tried_again_by(parsed))
         return {**preview, "objection": objection and objection.wire()}
+
+    def _tried_again_by(self, parsed: ParsedRequest) -> list[str]:
+        """The steps whose stopped retries would go on: all but those on which a hand-back decides."""
+        stopped, failure = [step.record.id for step in self._stopped_steps()], self.state.failure
+        if parsed.command != "hand_back" or not stopped:
+            return stopped
+        if failure is None:
+            return [] if parsed.request.raise_ or parsed.request.result is not None else stopped
+        if failure.step == WHOLE_AGENT:
+            return []
+        return [id for id in stopped if id != self._failed_step(failure.step).id]
 
     def _result_schema(self) -> Json:
         failure = self.state.failure

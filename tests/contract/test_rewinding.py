@@ -112,6 +112,14 @@ def test_a_rollback_drops_what_came_after_its_checkpoint_but_for_what_somebody_s
     assert "refused" not in names("deliveredAgain", "signals")
 
 
+def test_a_signal_that_is_asked_for_shows_as_delivered_again_though_it_came_before_the_first_undone_step():
+    first = Pass()
+    first.message("before", checkpoint=0), first.message("approve", checkpoint=1), first.call()
+    first.roll_back(checkpoint=1)
+    assert first.preview()["deliveredAgain"]["signals"] == []
+    assert [each["name"] for each in first.preview("m2")["deliveredAgain"]["signals"]] == ["approve"]
+
+
 def test_a_replay_must_name_what_would_be_dropped():
     first = Pass()
     assert next_pass.check_replay(STATE, first.log, Request(replay=["signals"])).code == "nothing_to_do"

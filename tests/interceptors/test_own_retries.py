@@ -98,6 +98,7 @@ async def test_a_step_that_goes_on_failing_is_reported_stopped_and_goes_on_on_an
     await run.do("takeover")
     assert await is_retried_no_more(run)
     assert "The retries of a1 are stopped" in pair.cli.takeback("status", "--run", run.id).stdout
+    assert "(its retries go on)" in pair.cli.takeback("hand-back", "--dry-run", "--run", run.id).stdout
     await pair.move_to(pair.b)
     (tmp_path / "up").touch()
     made = attempts(tmp_path)
@@ -184,6 +185,9 @@ async def test_stopped_retries_and_a_persons_result_outlast_a_start_from_the_top
     made = world.log.count("stray x")
     assert (world.booked, await is_retried_no_more(run)) == ([], True)
     world.fail("stray x", 0)
+    rehearsed = await run.handle.query("recovery.status", {"rehearse": {"command": "hand_back", "fields": decision}})
+    again = [(step["id"], "retriesStopped" in step) for step in rehearsed["runsAgain"]["steps"]]
+    assert again == [("a1", False), *[("a2", True)] * (not decision)]
     await run.hand_back(**decision)
     assert (await run.result(), world.log.count("stray x")) == (["a#2", result], made + (not decision))
 

@@ -80,6 +80,8 @@ async def test_a_saga_that_has_refunded_does_not_ship_for_nothing(pair, ledger):
     assert dict(await run.actions())["Charge 20"] == "reverted" and ledger.standing() == []
     assert "compensated a1 (Charge 20)" in pair.cli.takeback("status", "--run", run.id).stdout
     assert "Charge 20" in pair.cli.takeback("retry", "--dry-run", "--run", run.id).stdout
+    [refused] = pair.cli.json("retry", "--dry-run", "--replay", "m9", "--run", run.id, expect=1)["runs"]
+    assert refused["code"] == (await run.refusal("retry", replay=["m9"])).code
 
     await run.do("retry")
     await run.result()

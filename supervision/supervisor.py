@@ -226,6 +226,8 @@ class Supervisor:
                 noted = time.monotonic()
                 note_alive(self._run)
                 self._watch.read_notes()
+                if self._command:
+                    self._watch.kill_tracer_if_stuck(self._command.pid)
             if self._status is None and not self._canceller:
                 self._check_health(awake())
         while self._canceller and self._canceller.is_alive():

@@ -72,6 +72,13 @@ def wait_until_stopped(pids: list[int]) -> None:
     wait_until(lambda: all(map(_has_stopped, pids)), _STOP_TIMEOUT, 0.002)
 
 
+def has_died(pid: int) -> bool:
+    """Whether all of a process's threads have ended, and it only waits to be reaped."""
+    with suppress(OSError, IndexError):
+        return all(_state(f"/proc/{pid}/task/{tid}") == b"Z" for tid in os.listdir(f"/proc/{pid}/task"))
+    return False
+
+
 def _has_stopped(pid: int) -> bool:
     with suppress(OSError, IndexError):
         tracer = _tracer_of(pid)

@@ -70,6 +70,10 @@ class LaunchWatch:
             with suppress(OSError, TakebackError), self._run.log.transaction() as log:  # Or else at the action's end.
                 outward_journal.catch_up(self._run, log)
 
+    def kill_tracer_if_stuck(self, command: int) -> None:
+        if self._link:
+            self._link.kill_if_stuck(command)
+
     def catch_up(self) -> bool:
         """Wait until all up to the command's end is on record. False means that the tracer was killed."""
         return self._link is None or self._link.catch_up()

@@ -2,20 +2,28 @@
 
 import errno
 import os
+import signal
 import socket
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 from takeback.contract import names
+from takeback.store.runs.traced_processes import has_died
 from takeback.store.system import tracer_requests
 from takeback.store.system.atomic_files import open_private
 from takeback.store.system.detached import start_orphan
+from takeback.store.system.polling import wait_until
+from takeback.store.system.process_id import identify, is_alive
 from takeback.store.system.tracer_requests import ask_tracer
 
 COMMAND = [sys.executable, "-P", "-m", "takeback.supervision.tracer.main"]
 _SET_PTRACER = 0x59616D61
 _ANSWER_TIMEOUT = 60.0
+END_TIMEOUT = 20.0
+"""How long a tracer may take over its command's end before it is killed."""
+_DEATH_TIMEOUT = 10.0
 
 
 class CannotTrace(Exception):
@@ -34,6 +42,8 @@ class TracerLink:
         self._socket: socket.socket | None = None
         self._last_word = b""
         self._obstacle: str | None = None
+        self._tracer: str | None = None
+        self._command_died_at: float | None = None
         self.pid = 0
         """Of the tracer, unless that is an outer run's."""
         try:
@@ -59,7 +69,7 @@ class TracerLink:
             environment[names.SERVICE_VARIABLE] = "1"
             with far, open(open_private(self._log, os.O_WRONLY | os.O_APPEND), "wb") as log:
                 self.pid = start_orphan(COMMAND, environment, "/", far.fileno(), log.fileno())
-            self._socket = near
+            self._socket, self._tracer = near, identify(self.pid)
 
     def check(self) -> None:
         """Try it all with a process that does nothing, and raise `CannotTrace` unless that works."""
@@ -104,14 +114,29 @@ class TracerLink:
                 raise CannotTrace("the tracer has refused")
         call_filter.install()
 
+    def kill_if_stuck(self, command: int) -> None:
+        """Call it now and then. A parent learns of its command's death only once the tracer has, or is dead too."""
+        if self._socket and has_died(command):
+            self._command_died_at = self._command_died_at or time.monotonic()
+            if time.monotonic() - self._command_died_at > END_TIMEOUT:
+                self._kill()
+
+    def _kill(self) -> None:
+        if is_alive(self._tracer):
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+            wait_until(lambda: not is_alive(self._tracer), _DEATH_TIMEOUT)
+
     def catch_up(self) -> bool:
         """Wait until the tracer has dealt with the command's end. False means that it was killed before that."""
         if self._socket is None:
             ask_tracer(tracer_requests.CATCH_UP)
             return True
-        self._socket.settimeout(None)
-        with suppress(ConnectionError):
+        self._socket.settimeout(END_TIMEOUT)
+        try:
             self._last_word = self._last_word or self._socket.recv(1)
+        except (ConnectionError, TimeoutError):
+            self._kill()
         return bool(self._last_word)
 
     def check_written(self) -> None:

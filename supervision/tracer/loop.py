@@ -34,10 +34,10 @@ class Tracer:
 
     def __init__(self, pid: int, command_ended: Callable[[bool], None]) -> None:
         """Take a process that has been seized. `command_ended` learns whether all up to its end is on record."""
-        self._command: Tracee | None = Tracee(pid)
+        self._command: int | None = pid
         self._command_ended = command_ended
         self._told_written: bool | None = None
-        self._threads = {pid: Thread(pid, self._command)}
+        self._threads = {pid: Thread(pid, Tracee(pid))}
         self._met_early: set[int] = set()
         """The threads that stopped before their parents had reported them."""
         self._watches: list[Watch] = []
@@ -77,11 +77,11 @@ class Tracer:
 
     def _serve(self, tid: int, status: int) -> None:
         self._stops += 1
+        if status & 0xFF != 0x7F:
+            return self._ended(tid, status)
         request, number = CONTINUE, 0
         thread = self._threads.get(tid)
         try:
-            if status & 0xFF != 0x7F:
-                return self._ended(tid, status)
             thread = thread or self._meet(tid)
             if status == _AT_FILTER:
                 request = self._at_filter(thread)
@@ -105,10 +105,7 @@ class Tracer:
             if request == CONTINUE and thread.lookup:
                 request = UNTIL_CALL_ENDS
         except Exception:
-            log_error()
-            if thread and thread.process.watches:
-                with suppress(Exception):
-                    note_unseen(thread.process, "tracer_error")
+            _note_error(thread)
         ptrace(request, tid, None, number)
 
     def _at_filter(self, thread: Thread) -> int:
@@ -232,20 +229,26 @@ class Tracer:
         thread = self._threads.pop(tid, None)
         if thread is None:
             self._met_early.add(tid)
-        if thread is None or tid != thread.process.pid:
-            return
-        process = thread.process
-        process.close_memory()
-        self._new_commands.discard(tid)
-        for watch in process.watches:
-            watch.pids.discard(tid)
-            watch.tell("after_exit", process, os.waitstatus_to_exitcode(status))
-            if not watch.pids:
-                watch.finish(self._calls)
-        if process is self._command:
+        elif tid == thread.process.pid:
+            try:
+                self._process_ended(thread.process, status)
+            except Exception:
+                _note_error(thread)
+        # The supervisor waits for this. So an error here is not caught: it learns of the tracer's end instead.
+        if tid == self._command:
             self._command = None
             self._tell_observers_to_tick()
             self._write_out()
+
+    def _process_ended(self, process: Tracee, status: int) -> None:
+        self._new_commands.discard(process.pid)
+        for watch in process.watches:
+            watch.pids.discard(process.pid)
+        process.close_memory()
+        for watch in process.watches:
+            watch.tell("after_exit", process, os.waitstatus_to_exitcode(status))
+            if not watch.pids:
+                watch.finish(self._calls)
 
     def _answer(self, thread: Thread, address: int) -> int | None:
         try:
@@ -314,6 +317,14 @@ class Tracer:
         self._is_tick_due = True
         if any(watch.is_telling for watch in self._watches):
             self._stall_check.check(self._stops)
+
+
+def _note_error(thread: Thread | None) -> None:
+    """Record that something may have been missed, because of the exception that is being handled."""
+    log_error()
+    if thread and thread.process.watches:
+        with suppress(Exception):
+            note_unseen(thread.process, "tracer_error")
 
 
 def _after_change(call: ChangingCall, watches: tuple[Watch, ...], times: list[int], result: int) -> None:

@@ -13,16 +13,17 @@ from support.in_process.traced_command import TracedCommand, python, stored_run
 from support.paths import TESTS
 from support.system.privileges import drop_all
 from takeback.store.runs import traced_processes
-from takeback.supervision.tracer import kernel
+from takeback.supervision.tracer import kernel, link
 
 STORM = """
 import ctypes, os, signal
 libc = ctypes.CDLL(None)
 handled = []
 signal.signal(signal.SIGALRM, lambda *_: handled.append(1))
-signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
 errors = calls = 0
 while calls < 300 or len(handled) < 100:
+    # One for each turn. On a busy machine, a timer that repeats could leave no time between its signals.
+    signal.setitimer(signal.ITIMER_REAL, (calls % 30 + 1) / 100_000)
     errors += libc.mkdir(b"d", 0o755) != 0 or libc.rmdir(b"d") != 0
     calls += 1
 signal.setitimer(signal.ITIMER_REAL, 0)
@@ -62,7 +63,8 @@ def test_a_storm_of_ignored_signals_breaks_off_no_wait(run, ignored):
     traced = TracedCommand(run, python(WAITS))
     traced.process.stdout.readline()
     until(lambda: traced.process.send_signal(ignored) or traced.process.poll() is not None, pause=0.002)
-    results = traced.wait().output.splitlines()
+    results = traced.process.stdout.read().splitlines()  # Some may have been read together with the first line.
+    traced.wait()
     assert len(results) == 3
     assert kernel.IS_ARM or results == ["0 True", "-1 11", "-1 4 True"]
 
@@ -120,6 +122,43 @@ def test_when_the_tracer_is_killed_nothing_is_changed_unrecorded_and_nothing_han
     assert traced_processes.was_tracer_killed(run.folder, 1)
 
 
+def test_a_tracer_that_is_stopped_does_not_keep_the_end_of_a_command_from_its_parent(run, monkeypatch):
+    source = "import ctypes, threading; threading.Timer(1000, print).start(); ctypes.CDLL(None).pthread_exit(0)"
+    traced = TracedCommand(run, python(source))
+    pid = traced.process.pid
+    monkeypatch.setattr(link, "END_TIMEOUT", -1)
+    until(lambda: kernel.status_of(pid)["State"].startswith("Z"))
+    traced.link.kill_if_stuck(pid)
+    assert is_running(traced.link.pid)  # One of its threads lives.
+
+    os.kill(traced.link.pid, signal.SIGSTOP)
+    until(lambda: kernel.status_of(traced.link.pid)["State"].startswith("T"))
+    traced.process.kill()
+    until(lambda: traced.link.kill_if_stuck(pid) or traced.process.poll())
+    monkeypatch.undo()
+    assert not traced.wait(-signal.SIGKILL).tracer_lived
+
+
+@pytest.mark.parametrize(
+    ("fault", "lives", "unseen"),
+    [
+        ("watch.Watch.finish = lambda *_: 1 / 0", True, ["tracer_error"]),
+        ("loop.Tracer._write_out = lambda it: bool(it._watches) and it._command is None and 1 / 0", False, []),
+        ("watch.Watch.finish = lambda *_: time.sleep(1000)", False, []),
+    ],
+    ids=["an error in noting it", "an error in telling of it", "a stall"],
+)
+def test_no_fault_of_the_tracers_at_the_end_of_a_command_keeps_its_parent_waiting(
+    run, monkeypatch, fault, lives, unseen
+):
+    tracer = f"import time; from takeback.supervision.tracer import loop, main, watch; {fault}; main.main()"
+    monkeypatch.setattr(link, "COMMAND", [sys.executable, "-c", tracer])
+    monkeypatch.setattr(link, "END_TIMEOUT", 0.1 if "sleep" in fault else 1000)
+    traced = TracedCommand(run, "mkdir made").wait()
+    assert (traced.tracer_lived, traced.changes(), traced.unseen()) == (lives, ["create made"], unseen)
+    until(lambda: not is_running(traced.link.pid))
+
+
 def in_own_process(tmp_path, source, observer="", **options):
     """Trace a Python program from a process of its own, whose tracer has only the given observer."""
     tracer = f"""
@@ -128,7 +167,6 @@ class Tested(observer.Observer):
     pass
 {observer}
 observers.OBSERVERS[:] = [Tested]
-watch.STALLED_AFTER = 0.2
 main.main()
 """
     starter = f"""
@@ -153,6 +191,7 @@ def test_calls_go_on_when_an_observer_fails_or_stalls_and_fail_when_it_refuses(t
         if call.path.endswith("fails"):
             raise RuntimeError
         if call.path.endswith("stalls"):
+            watch.STALLED_AFTER = 0.2
             __import__("time").sleep(1000)
     """
     source = "import ctypes; print(*map(ctypes.CDLL(None).mkdir, [b'refused', b'fails', b'stalls'], [0o755] * 3))"

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,6 +34,8 @@ class OutsideFiles(Observer):
         self._workspace = f"{watched.workspace}/"
         self._environment: dict[str, str] | None = None
         self._user = os.geteuid()
+        self._linked: dict[tuple[int, int], str] = {}
+        """The outside files to which the run has made hard links, by device and inode."""
 
     def after_exec(self, process: TracedProcess, program: TracedProgram) -> None:
         if self._environment is None:
@@ -42,6 +45,10 @@ class OutsideFiles(Observer):
 
     def before_change(self, call: ChangingCall) -> None:
         global _followed
+        if call.kind == "link" and call.source:
+            self._note_link(call.source)
+        elif self._linked and call.before and call.kind in ("write", "metadata") and call.name not in _NO_CHANGE:
+            self._store_linked(call, call.before)
         source = call.source if call.kind in _MOVES else None
         is_inside = call.path.startswith(self._workspace) and (source is None or source.startswith(self._workspace))
         if is_inside or call.name in _NO_CHANGE:
@@ -70,6 +77,25 @@ class OutsideFiles(Observer):
             self._scratch.close()
         if "_originals" in vars(self):
             self._originals.close()
+
+    def _note_link(self, source: str) -> None:
+        """Remember a file that can now be written under another name. Most never are, so it is not stored yet."""
+        if not source.startswith(self._workspace) and not self._places.is_left_out(source):
+            with suppress(OSError):
+                status = os.lstat(source)
+                self._linked.setdefault((status.st_dev, status.st_ino), source)
+
+    def _store_linked(self, call: ChangingCall, status: os.stat_result) -> None:
+        """Store the outside file that a call is about to change through a link of the run's."""
+        path = self._linked.get((status.st_dev, status.st_ino))
+        if path is None or path == call.path or own_code.role_of(call.process) == own_code.PROGRAM:
+            return
+        try:
+            is_still_there = os.path.samestat(os.lstat(path), status)
+        except OSError:
+            return
+        if is_still_there and self._note_change(path, True, False) and not self._originals.has_snapshots_of(path):
+            self._originals.before_change(call.process.pid, path, status, False)
 
     def _concerned(self, call: ChangingCall) -> tuple[str, ...]:
         is_deleted = call.kind == "delete"

@@ -63,6 +63,17 @@ def test_a_write_through_a_hard_link_is_undone_under_all_its_names_or_named(outs
     assert (outside.home / "a").read_text() == "old\n"
 
 
+@pytest.mark.parametrize("link", ["link", "~/link", "$TMPDIR/link"])
+@pytest.mark.parametrize("then", ["rm", "true"])
+def test_a_write_through_a_hard_link_that_the_run_has_made_is_undone(outside, link, then):
+    write(outside.home, {"a": "old\n", "only linked": "old\n"})
+    before = tree(outside.home), tree(outside.workspace)
+    action = outside.act(f"ln ~/only* ~/second; rm ~/second; ln ~/a {link}; echo new >> {link}; {then} {link}")
+    assert outside.changed(action) - {"link", "../project/link"} == {"a"}
+    outside.undo_cleanly(action)
+    assert (tree(outside.home), tree(outside.workspace)) == before
+
+
 def test_each_action_has_its_own_originals_and_later_edits_are_merged(outside):
     write(outside.home, FILES)
     first = outside.act("sed -i 's/line 1$/first/' ~/.bashrc")

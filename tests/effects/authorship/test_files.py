@@ -310,6 +310,7 @@ def test_a_database_that_a_server_writes_while_the_run_has_it_open_is_stuck(watc
         server.execute("SELECT * FROM rows").fetchall()
         run = watched()
         run.do("sql", "app.db", "INSERT INTO rows VALUES ('run')")
+        next_tick()
         server.execute("INSERT INTO rows VALUES ('person')")
         run.do("release", "app.db")
         run.end()

@@ -16,7 +16,7 @@ from support.system.build_tools import provide
 open_console = console_page.open_console
 
 WATCHED = ("--watch", "processes")
-WAITS = "echo > began; until [ -e notes ]; do sleep 0.05; done"
+WAITS = "echo > began; until [ -e ../go ]; do sleep 0.05; done"
 TEST = """
 import sqlite3
 
@@ -36,7 +36,7 @@ def beside_a_person(project, script):
     write(project.path, {"README": "Read me\n", "old": "old\n"})
     run = project.start(f"{script}; {WAITS}", *WATCHED)
     project.wait_for("began")
-    project.sh("echo more >> README; rm old; echo mine > '<b>'; echo mine > notes")
+    project.sh("echo more >> README; rm old; echo mine > '<b>'; echo mine > notes; touch ../go")
     project.status_when(lambda status: status["agent"]["status"] == "finished")
     return run
 
@@ -85,7 +85,7 @@ def test_what_an_agents_process_writes_between_calls_is_the_runs_and_a_persons_e
     script = f"step First 'echo a > a'; echo between > between; {WAITS}; step Second 'echo b > b'; echo last > last"
     start_agent(project, script)
     project.wait_for("began")
-    project.sh("echo mine > notes")
+    project.sh("echo mine > notes; touch ../go")
     status = project.status_when(lambda status: status["agent"]["status"] == "finished")
 
     assert status["watch"] == "processes"

@@ -7,6 +7,7 @@ import site
 import sys
 import tempfile
 import venv
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -66,7 +67,8 @@ def as_the_owner_of(home, script):
     if os.geteuid():
         return ["sh", "-c", script]
     for path in (home, *home.rglob("*")):
-        os.lchown(path, NOBODY, NOBODY)
+        with suppress(FileNotFoundError):  # A worker's files come and go.
+            os.lchown(path, NOBODY, NOBODY)
     return ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "sh", "-c", script]
 
 

@@ -56,14 +56,16 @@ def test_where_tracing_is_forbidden_the_folder_is_watched_and_the_run_says_why(p
 
 
 def test_a_command_is_frozen_by_a_takeover_and_outlives_its_supervisor(project):
-    run = stored(project, project.start(f"{WAIT}; echo a > later", *WATCHED))
+    # It starts no program, since a shell whose child is frozen before its exec shows as waiting, and not as stopped.
+    os.mkfifo(go := project.beside("go"))
+    run = stored(project, project.start("echo $$ > pid; read go < ../go; echo a > later", *WATCHED))
     command = psutil.Process(int(project.wait_for("pid")))
     project.takeback("takeover")
     assert command.status() == psutil.STATUS_TRACING_STOP
     assert psutil.Process(tracer_of(run)).status() != psutil.STATUS_STOPPED
     project.takeback("hand-back")
     kill(pid_of(run.log.state().supervisor))
-    project.beside("go").touch()
+    go.write_text("go\n")
     assert project.wait_for("later") == "a"
     until(lambda: not is_running(tracer_of(run)))
     assert "later" in changed(run)

@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from support.checks.trees import next_tick
 from support.generators import kernel_writes
 from support.in_process.file_run import FileRun
 from support.in_process.journaled_run import JournaledRun
@@ -25,6 +26,7 @@ from takeback.store.system.process_id import own_id
 
 class WatchedRun(JournaledRun):
     def __init__(self, file_run, begins_action=True, **settings):
+        next_tick()  # Or the first files could seem newer than the first snapshot.
         super().__init__(file_run, watch="processes", **settings)
         self.path = file_run.path
         self._read_to = 0

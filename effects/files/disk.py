@@ -134,8 +134,10 @@ class Disk:
         return other
 
     def _put(self, data: bytes) -> bytes:
-        # The receipt that names it pins it. A pin of its own would send a file from outside to the shared store.
-        return self.blobs.put_unpinned(data, verify=True)
+        if self.scope.settings.watch == "processes":
+            # It may be from outside the workspace, and a pin would send it to the shared store. Its receipt keeps it.
+            return self.blobs.put_unpinned(data, verify=True)
+        return self.blobs.put(data, verify=True)
 
     def _look(self, path: str) -> Entry | None:
         try:

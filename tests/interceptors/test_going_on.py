@@ -164,11 +164,7 @@ async def test_a_signal_that_comes_after_the_code_has_returned_needs_a_person(sh
     assert (status["needsPerson"], status["undoUntil"], unhandled) == (True, None, ["m3"])
     assert "order (m3)" in shop.cli.takeback("status", "--run", run.id).stdout
     assert shop.ledger() == ["charge early", "charge on"]
-
-    async def is_listed():
-        return run.id in [each["runId"] for each in await shop.operator.runs(needs_person=True)]
-
-    await eventually(is_listed)
+    await eventually(lambda: shop.operator.runs(f"WorkflowId = '{run.id}'", needs_person=True))
     await run.hand_back()
     assert not (await run.status())["needsPerson"]
     await all_replay(shop, run)

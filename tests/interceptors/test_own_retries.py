@@ -93,7 +93,8 @@ async def test_a_step_that_goes_on_failing_is_reported_stopped_and_goes_on_on_an
     status = await run.when(lambda status: status["needsPerson"])
     assert (status["failure"], status["inFlight"], attempts(tmp_path) >= 5) == (None, ["a1"], True)
     assert "Down: the service is down (still being retried)" in pair.cli.takeback("status", "--run", run.id).stdout
-    await eventually(lambda: run.id in pair.cli.takeback("ls", "--needs-person").stdout)
+    only_this = ("--query", f"WorkflowId = '{run.id}'")  # Other runs on that cluster have a codec.
+    await eventually(lambda: run.id in pair.cli.takeback("ls", "--needs-person", *only_this).stdout)
 
     await run.do("takeover")
     assert await is_retried_no_more(run)

@@ -150,7 +150,13 @@ async def test_a_step_in_flight_at_the_reset_point_is_not_started_again(pair, le
     run = await pair.begin("Order", ["charge 1", "wait"])
     await run.when(lambda status: status["inFlight"])
     await run.handle.signal("go")
-    ends = await eventually(lambda: task_ends(run, 2))
+
+    async def signal_event():
+        events = (await run.handle.fetch_history()).events
+        return next((each for each in events if each.HasField("workflow_execution_signaled_event_attributes")), None)
+
+    signal = await eventually(signal_event)  # The reset leaves out the signals after its point.
+    ends = await eventually(lambda: task_ends(run, after=signal.event_id))
     point = (await run.handle.describe()).run_id, ends[-1]
     del pair.worker_options["no_remote_activities"]
     await pair.move_to(pair.a)
@@ -165,10 +171,10 @@ async def test_a_step_in_flight_at_the_reset_point_is_not_started_again(pair, le
     assert ledger.standing() == ["charge:1"]
 
 
-async def task_ends(run, at_least):
+async def task_ends(run, after=0):
     events = (await run.handle.fetch_history()).events
     ends = [event.event_id for event in events if event.HasField("workflow_task_completed_event_attributes")]
-    return len(ends) >= at_least and ends
+    return [end for end in ends if end > after]
 
 
 async def test_a_branch_that_does_not_replay_is_read_from_its_history(two_workers, ledger):  # noqa: F811
@@ -292,7 +298,7 @@ async def test_a_reset_to_the_first_task_replays_with_updates_and_signals_in_it(
     await has_done(run, 1)
     await run.do("checkpoint")
     await run.handle.signal("go")
-    await reset(pair, run, ((await run.handle.describe()).run_id, (await task_ends(run, 1))[0]))
+    await reset(pair, run, ((await run.handle.describe()).run_id, (await task_ends(run))[0]))
     assert "ran a1 (Charge 1); received checkpoint" in (await held(run))["failure"]["message"]
     await run.do("retry")
     await run.handle.signal("go")

@@ -2,17 +2,15 @@
 
 import pytest
 
-from takeback.contract.model.journal import Action, EffectRef
-from takeback.contract.model.orders import Revert
+from support.in_process.revertible_run import RevertibleRun
 from takeback.contract.policy.settings import WorkspaceSettings
 from takeback.effects.rebuild import writer
-from takeback.effects.revert import batch, dispatch
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.home import Home
 from takeback.store.runs.stored_run import RunSpec, StoredRun
 
 
-class JournaledRun:
+class JournaledRun(RevertibleRun):
     def __init__(self, file_run, run_id="run", tracked=(), **settings):
         spec = RunSpec(run_id, run_id, str(file_run.path), WorkspaceSettings(**settings), command=["true"])
         self.file_run, self.run, self.actions = file_run, StoredRun.create(Home(file_run.home), spec), []
@@ -30,30 +28,15 @@ class JournaledRun:
         with self.run.log.transaction() as log:
             self.workspace.record_changes(log, keep_counting=False)
             ended = [entry for entry in log.entries if entry["type"] == "ended"]
-        for entry in ended:
-            effect = entry["effect"] and EffectRef(**entry["effect"])
-            fields = {"label": "change", "kind": "files", "position": len(self.actions), "started_at": entry["at"]}
-            self.actions.append(Action(id=entry["id"], effect=effect, **fields))
+        self._add_actions(ended)
         return self.actions[-len(ended)]
 
     def checkpoint(self, label):
         with self.run.log.transaction() as log:
             self.workspace.checkpoint(log, label)
 
-    def move(self, action, **how):
-        return self._account_for(action, dispatch.carry_out(self.workspace, Revert(action=action, **how)))
-
-    def rollback(self, **how):
-        """As a long revert does it: as many actions with one write as can be."""
-        todo, results = [action for action in reversed(self.actions) if action.effect], []
-        while todo:
-            batched = batch.carry_out(self.workspace, [Revert(action=action, **how) for action in todo]).results
-            results += [self._account_for(todo.pop(0), moved) for moved in batched] or [self.move(todo.pop(0), **how)]
-        return results
-
-    def _account_for(self, action, moved):
-        action.moves, action.receipt = action.moves + 1, moved.taken and moved.taken.receipt
-        return moved
+    def _workspace(self):
+        return self.workspace
 
 
 @pytest.fixture

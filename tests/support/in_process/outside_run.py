@@ -8,13 +8,11 @@ from pathlib import Path
 import pytest
 
 from support.checks.trees import next_tick
+from support.in_process.revertible_run import RevertibleRun
 from support.in_process.traced_command import TracedCommand
-from takeback.contract.model.journal import Action, EffectRef
-from takeback.contract.model.orders import Revert
 from takeback.contract.policy.settings import WorkspaceSettings
 from takeback.effects.files import writer
 from takeback.effects.files.changeset import Changeset
-from takeback.effects.revert import batch, dispatch
 from takeback.effects.tracking.workspace import Workspace
 from takeback.store.blobs.store import Blobs
 from takeback.store.home import Home
@@ -23,7 +21,7 @@ from takeback.store.runs.stored_run import RunSpec, StoredRun
 _GIT = {f"GIT_{who}_{what}": "a@example.com" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
 
-class OutsideRun:
+class OutsideRun(RevertibleRun):
     """Commands run in `workspace`, with `home` as HOME and `temporary` as TMPDIR."""
 
     def __init__(self, folder, workspace="project", store="store"):
@@ -70,10 +68,7 @@ class OutsideRun:
             ended = [entry for entry in log.entries if entry["type"] == "ended"]
             if goes_on:
                 workspace.begin_action(log, "change")
-        for entry in ended:
-            effect = entry["effect"] and EffectRef(**entry["effect"])
-            fields = {"label": "change", "kind": "files", "position": len(self.actions), "started_at": entry["at"]}
-            self.actions.append(Action(id=entry["id"], effect=effect, **fields))
+        self._add_actions(ended)
         return next(each for each in self.actions[-len(ended) :] if not each.is_outside)
 
     def act(self, command, status=0, **options):
@@ -87,25 +82,17 @@ class OutsideRun:
         with Blobs(self.run.home) as blobs:
             return {os.path.relpath(path, self.home) for path in Changeset.load(blobs, action.effect.ref).changes}
 
-    def move(self, action, **how):
-        return self._account_for(action, dispatch.carry_out(Workspace(self.run), Revert(action=action, **how)))
-
     def undo_cleanly(self, action, **how):
         report = self.move(action, **how)
         assert not report.failed, report.problem
         return report
 
     def rollback(self):
-        """As a long revert does it. Returns the problems."""
-        todo, results = [action for action in reversed(self.actions) if action.effect], []
-        while todo:
-            batched = batch.carry_out(Workspace(self.run), [Revert(action=action) for action in todo]).results
-            results += [self._account_for(todo.pop(0), moved) for moved in batched] or [self.move(todo.pop(0))]
-        return [each.problem for each in results if each.failed]
+        """Returns the problems."""
+        return [each.problem for each in super().rollback() if each.failed]
 
-    def _account_for(self, action, moved):
-        action.moves, action.receipt = action.moves + 1, moved.taken and moved.taken.receipt
-        return moved
+    def _workspace(self):
+        return Workspace(self.run)
 
 
 @pytest.fixture
